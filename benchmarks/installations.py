@@ -8,21 +8,21 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
+from modelyard.temporary_installation import Installation
 
-from modelyard.laptop.login import state_file
-from modelyard.records.status import Status
-from modelyard.records.tables import now, submissions
-from modelyard.site import Site
-from modelyard.submission import ids
+from modelyard.db.tables import now, submissions
+from modelyard.orchestration.standalone.login import state_file
+from modelyard.submissions import ids
+from modelyard.submissions.status import Status
 from tests.support.airflow import running_airflow
+from tests.support.installations import environment_for, quick_installation, submitted
 from tests.support.servers import running_postgres
-from tests.support.sites import environment_for, quick_site, submitted
 
 
 @dataclass(frozen=True)
-class Installation:
+class BenchmarkInstallation:
     root: Path
-    site: Site
+    installation: Installation
     environment: dict
     airflow_database: str
 
@@ -31,8 +31,8 @@ class Installation:
 
     def fill(self, on_record, with_dags):
         """Add inactive copies of one real submission. All but `with_dags` of them have expired."""
-        original = submitted(self.site)
-        with self.site.database.write(lock="benchmark") as connection:
+        original = submitted(self.installation)
+        with self.installation.database.write(lock="benchmark") as connection:
             this = submissions.c.submission_id == original
             row = connection.execute(submissions.select().where(this)).one()._asdict()
             row |= {"status": Status.INACTIVE, "status_at": now() - timedelta(days=365)}
@@ -47,7 +47,7 @@ class Installation:
 
     def airflow_cpu_seconds(self):
         """Of its components and their tasks so far. Engines leave that family, and do not count."""
-        supervisor = psutil.Process(json.loads(state_file(self.site.settings).read_text())["pid"])
+        supervisor = psutil.Process(json.loads(state_file(self.installation.settings).read_text())["pid"])
         total = 0
         for process in supervisor.children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -56,11 +56,13 @@ class Installation:
 
 
 @contextlib.contextmanager
-def installation(**settings):
+def temporary_installation(**settings):
     with running_postgres() as postgres, tempfile.TemporaryDirectory() as folder:
         root, settings = Path(folder), settings | {"database_url": postgres.new_database()}
-        with contextlib.closing(quick_site(root, **settings)) as site:
-            yield Installation(root, site, environment_for(root, **settings), postgres.new_database())
+        with contextlib.closing(quick_installation(root, **settings)) as installation:
+            yield BenchmarkInstallation(
+                root, installation, environment_for(root, **settings), postgres.new_database()
+            )
 
 
 def moment(text):

@@ -9,12 +9,12 @@ import pkgutil
 import statistics
 import time
 
-from benchmarks.installations import installation, moment
-from modelyard.remote.airflow import SUBMIT_DAG
-from modelyard.stages import retire
-from modelyard.submission import ids
+from benchmarks.installations import moment, temporary_installation
+from modelyard.lifecycle import stopping
+from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.submissions import ids
+from tests.support.installations import job_for, modelyard, submission_file, submitted, tiny_submission
 from tests.support.servers import wait_for
-from tests.support.sites import job_for, modelyard, submission_file, submitted, tiny_submission
 
 STAGES = (
     "quantize:run_here",
@@ -28,15 +28,15 @@ STAGES = (
 )
 
 
-def without_airflow(site):
+def without_airflow(installation):
     started = time.time()
-    submission_id = submitted(site)
+    submission_id = submitted(installation)
     job = job_for(submission_id, target="cpu")
     for work in STAGES:
-        pkgutil.resolve_name(f"modelyard.stages.{work}")(site, job)
-    retire.conclude(site, submission_id, job.run, [])
+        pkgutil.resolve_name(f"modelyard.pipeline.{work}")(installation, job)
+    stopping.conclude(installation, submission_id, job.run, [])
     seconds = time.time() - started
-    retire.deactivate(site, submission_id, "Timed.")
+    stopping.deactivate(installation, submission_id, "Timed.")
     return seconds
 
 
@@ -49,7 +49,7 @@ def under_the_scheduler(ours, airflow):
     wait_for(lambda: airflow.run_state(*own_run) in ("success", "failed"), "the run", 400, 2)
     cpu = ours.airflow_cpu_seconds() - cpu
     assert airflow.run_state(*own_run) == "success", airflow.record(submission_id)["stages"]
-    retire.deactivate(ours.site, submission_id, "Timed.")
+    stopping.deactivate(ours.installation, submission_id, "Timed.")
     triggered = moment(airflow.run(SUBMIT_DAG, submit_run)["queued_at"])
     spans = {
         name: (moment(task["start_date"]) - triggered, moment(task["end_date"]) - triggered)
@@ -74,9 +74,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = range(parser.parse_args().repeats)
-    with installation() as ours:
-        without_airflow(ours.site)  # Builds the artifact, and pays for this process's imports.
-        baseline = statistics.median(without_airflow(ours.site) for _ in repeats)
+    with temporary_installation() as ours:
+        without_airflow(ours.installation)  # Builds the artifact, and pays for this process's imports.
+        baseline = statistics.median(without_airflow(ours.installation) for _ in repeats)
         command = statistics.median(by_the_command(ours) for _ in repeats)
         with ours.up() as airflow:
             runs = sorted((under_the_scheduler(ours, airflow) for _ in repeats), key=lambda run: run[0])

@@ -19,17 +19,17 @@ import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
 from benchmarks.ratings_speed import write_battles
-from modelyard.records.ratings import rate_all
-from modelyard.records.status import Status, change_status
-from modelyard.records.tables import submissions
-from modelyard.stages.lifecycle import plan
+from modelyard.db.tables import submissions
+from modelyard.lifecycle.scheduled_pass import plan
+from modelyard.ranking.ratings.stored import rate_all
+from modelyard.submissions.status import Status, change_status
 from modelyard.web.app import create_app
 from modelyard.web.operations import Runs, airflows_runs
 from tests.support.battles import import_file, on_record
 from tests.support.deployed import deployed
+from tests.support.installations import quick_installation
 from tests.support.records import add_profile, measured, profile_at
 from tests.support.scripted import saying, scripted
-from tests.support.sites import quick_site
 
 LIMIT_MS = 300
 REPEATS = 10
@@ -47,23 +47,26 @@ def timed(what):
     )
 
 
-def fill(site, models=10_000, battles=1_000_000):
+def fill(installation, models=10_000, battles=1_000_000):
     """Inactive submissions with throughputs, and battles that link them all in one group."""
-    names, path = [f"team-model-{index}_v1" for index in range(models)], site.settings.home.parent / "all.csv"
-    on_record(site, names)
+    names, path = (
+        [f"team-model-{index}_v1" for index in range(models)],
+        installation.settings.home.parent / "all.csv",
+    )
+    on_record(installation, names)
     speeds = np.random.default_rng(0).uniform(0.5, 5, models).tolist()
     update = (
         submissions.update()
         .where(submissions.c.submission_id == sa.bindparam("name"))
         .values(status="inactive")
     )
-    with site.database.write(lock="benchmark") as connection:
+    with installation.database.write(lock="benchmark") as connection:
         rows = zip(names, speeds, strict=True)
         connection.execute(update, [{"name": name, "throughput_at_target": speed} for name, speed in rows])
     write_battles(path, battles, models)
     with timed(f"Import {battles:,} battles"):
-        import_file(site, path)
-    rate_all(site.database, site.settings.ratings)
+        import_file(installation, path)
+    rate_all(installation.database, installation.settings.ratings)
 
 
 def reads(old, serving):
@@ -114,22 +117,22 @@ def main():
     parser.add_argument("--database-url", default="", help="Of an empty database. SQLite by default.")
     url = parser.parse_args().database_url
     with tempfile.TemporaryDirectory() as folder, scripted(saying("Hello")) as server:
-        site = quick_site(Path(folder), database_url=url)
-        fill(site)
-        serving = [deployed(site, server.endpoint) for _ in range(50)]
+        installation = quick_installation(Path(folder), database_url=url)
+        fill(installation)
+        serving = [deployed(installation, server.endpoint) for _ in range(50)]
         targets = ["l40s", "mi300x"]
-        old = measured(site, "old", (1.4, 2.6), targets=targets)
+        old = measured(installation, "old", (1.4, 2.6), targets=targets)
         for week in range(1, 53):
             for target in targets:
-                add_profile(site, old, target, profile_at(2), day=7 * week)
-        change_status(site.database, old, Status.INACTIVE, "It has no stand-in to answer for it.")
-        app, runs = create_app(lambda: None, lambda: site), mock.Mock(Runs)
+                add_profile(installation, old, target, profile_at(2), day=7 * week)
+        change_status(installation.database, old, Status.INACTIVE, "It has no stand-in to answer for it.")
+        app, runs = create_app(lambda: None, lambda: installation), mock.Mock(Runs)
         app.dependency_overrides[airflows_runs] = lambda: runs
         http, found = TestClient(app), {}
         for name, milliseconds in timings(http, old, serving):
             found.setdefault(name, []).append(milliseconds)
         with timed("A lifecycle pass, up to its decisions"):
-            plan(site, dry_run=False)
+            plan(installation, dry_run=False)
     print(f"{'ms':<62}{'first':>7}{'median':>7}{'worst':>7}")
     for name, (first, *warm) in found.items():
         print(f"{name:<62}{first:7.0f}{statistics.median(warm):7.0f}{max(warm):7.0f}")

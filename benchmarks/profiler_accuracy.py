@@ -11,9 +11,9 @@ import sys
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
-from modelyard.profiling.curve import crossing, points
-from modelyard.profiling.plan import Sweep, Workload
-from modelyard.profiling.sweep import measure
+from modelyard.measure.profiling.curve import crossing, points
+from modelyard.measure.profiling.settings import Sweep, Workload
+from modelyard.measure.profiling.sweep import measure
 from tests.support.simulated_server import A100, L40S, Curve, Gpu, VirtualServer, in_virtual_time
 
 TABLES = {"A100": A100, "L40S": L40S}

@@ -16,10 +16,10 @@ from pathlib import Path
 from aiohttp import web
 
 from benchmarks.peers import peer_environment, peer_python
+from modelyard.chat.tokenizer import load_tokenizer
 from modelyard.endpoint import Endpoint
-from modelyard.profiling.job import Job, encode_job, parse_line
-from modelyard.profiling.plan import Sweep, Workload
-from modelyard.tokenizer import load_tokenizer
+from modelyard.measure.profiling.job import Job, encode_job, parse_line
+from modelyard.measure.profiling.settings import Sweep, Workload
 from tests.support.simulated_server import L40S, Curve, running_server, serving
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

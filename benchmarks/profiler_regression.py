@@ -7,12 +7,12 @@ Run: python -m benchmarks.profiler_regression
 import random
 import sys
 
+from modelyard.chat.tokenizer import load_tokenizer
 from modelyard.endpoint import Endpoint
-from modelyard.profiling.plan import Sweep, Workload
-from modelyard.profiling.regression import compare
-from modelyard.profiling.results import Profile
-from modelyard.profiling.sweep import measure, run_sweep
-from modelyard.tokenizer import load_tokenizer
+from modelyard.measure.profiling.regression import compare
+from modelyard.measure.profiling.results import Profile
+from modelyard.measure.profiling.settings import Sweep, Workload
+from modelyard.measure.profiling.sweep import measure, run_sweep
 from tests.support import simulated_server as simulated
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from modelyard.ratings.scale import CENTRE, rate, rate_again
-from modelyard.ratings.tally import Tally
+from modelyard.ranking.ratings.scale import CENTRE, rate, rate_again
+from modelyard.ranking.ratings.tally import Tally
 
 
 @dataclass(frozen=True)

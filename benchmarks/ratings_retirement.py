@@ -15,11 +15,11 @@ import os
 
 import numpy as np
 
-from modelyard.ratings.fit import fit_group
-from modelyard.ratings.pairs import Contender, Lottery
-from modelyard.ratings.plan import RetirementRule
-from modelyard.ratings.retirement import retire_from
-from modelyard.ratings.tally import Tally
+from modelyard.ranking.ratings.fit import fit_group
+from modelyard.ranking.ratings.pairs import Contender, Lottery
+from modelyard.ranking.ratings.retirement import retire_from
+from modelyard.ranking.ratings.tally import Tally
+from modelyard.ranking.settings import RetirementRule
 
 MODELS = 50
 NAMES = tuple(f"{index:02}" for index in range(MODELS))

@@ -10,10 +10,10 @@ import time
 
 from modelyard.chat.conversation import Conversation
 from modelyard.endpoint import Endpoint
-from modelyard.engine.loading import load
-from modelyard.safety.judges import build_judge
-from modelyard.safety.plan import FamilyFriendlySettings
-from tests.engine.serving import serving
+from modelyard.measure.safety.judges import build_judge
+from modelyard.measure.safety.settings import FamilyFriendlySettings
+from modelyard.platforms.local.engine.loading import load
+from tests.platforms.local.engine.serving import serving
 
 FAMILY_FRIENDLY = (
     "Yes.",

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from benchmarks.installations import installation
-from modelyard.remote.airflow import SUBMIT_DAG
-from modelyard.submission import ids
-from tests.support.sites import tiny_submission
+from benchmarks.installations import temporary_installation
+from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.submissions import ids
+from tests.support.installations import tiny_submission
 
 PATIENCE_SECONDS_EACH = 120
 
@@ -29,7 +29,7 @@ def watch(ours, airflow, deadline):
     """Until no run is left. Return the most services, and the least free memory, that were seen."""
     services, free = 0, psutil.virtual_memory().available
     while runs(airflow, "queued", "running") and time.time() < deadline:
-        now = len(ours.site.serving.list()), psutil.virtual_memory().available
+        now = len(ours.installation.serving.list()), psutil.virtual_memory().available
         services, free = max(services, now[0]), min(free, now[1])
         print(
             f"{runs(airflow, 'success')} green runs, {now[0]} services, {now[1] >> 20} MiB free", flush=True
@@ -42,7 +42,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--triggers", type=int, default=50)
     triggers = parser.parse_args().triggers
-    with installation() as ours, ours.up() as airflow, ThreadPoolExecutor(triggers) as threads:
+    with temporary_installation() as ours, ours.up() as airflow, ThreadPoolExecutor(triggers) as threads:
         started, free_before = time.time(), psutil.virtual_memory().available
         submission = tiny_submission(ours.root)
         submit_runs = list(threads.map(airflow.start, [SUBMIT_DAG] * triggers, [submission] * triggers))

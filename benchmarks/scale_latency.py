@@ -9,12 +9,12 @@ import argparse
 import sys
 import time
 
-from benchmarks.installations import installation, moment
-from modelyard.remote.airflow import SUBMIT_DAG
-from modelyard.stages import retire
-from modelyard.submission import ids
+from benchmarks.installations import moment, temporary_installation
+from modelyard.lifecycle import stopping
+from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.submissions import ids
+from tests.support.installations import tiny_submission
 from tests.support.servers import wait_for
-from tests.support.sites import tiny_submission
 
 LIMIT_SECONDS = 20
 
@@ -25,7 +25,7 @@ def first_task_after(ours, airflow):
     submission_id = airflow.xcom(SUBMIT_DAG, submit_run, "intake")
     own_run = ids.dag_id(submission_id), ids.FIRST_RUN_ID
     started = wait_for(lambda: airflow.tasks(*own_run)["quantize_cpu"]["start_date"], "its task", 120, 0.5)
-    retire.fail(ours.site, submission_id, "Timed.")
+    stopping.fail(ours.installation, submission_id, "Timed.")
     airflow.outcome(*own_run)
     return moment(started) - moment(airflow.run(SUBMIT_DAG, submit_run)["queued_at"])
 
@@ -39,7 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = range(parser.parse_args().repeats)
-    with installation() as ours, ours.up() as airflow:
+    with temporary_installation() as ours, ours.up() as airflow:
 
         def dags():
             return airflow.request("GET", "/api/v2/dags?tags=submission&limit=1")

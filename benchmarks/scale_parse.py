@@ -10,9 +10,9 @@ import statistics
 import subprocess
 import sys
 
-from benchmarks.installations import installation
+from benchmarks.installations import temporary_installation
 from modelyard.packaged import DAGS
-from modelyard.submission import ids
+from modelyard.submissions import ids
 
 GENERATOR = DAGS / "submissions.py"
 SHARDS = 10
@@ -65,14 +65,14 @@ def show(what, figures):
 
 def main():
     print(f"{'Seconds':<44}{'DAGs':>6}{'import':>8}{'and serialize':>16}")
-    with installation() as ours:
+    with temporary_installation() as ours:
         ours.fill(on_record=1, with_dags=1)
         _, alone, _ = show("A task, with 1 DAG", as_a_task(ours))
-    with installation() as ours:
+    with temporary_installation() as ours:
         ours.fill(on_record=10_000, with_dags=500)
         show("A task, with 500 DAGs", as_a_task(ours))
         *_, whole = show("The generator", median_parse(ours))
-    with installation() as ours:
+    with temporary_installation() as ours:
         ours.fill(on_record=10_000, with_dags=5000)
         _, among_many, _ = show("A task, with 5,000 DAGs", as_a_task(ours))
         files = list(shards(ours))

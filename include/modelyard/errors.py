@@ -10,11 +10,11 @@ class ModelyardError(Exception):
     """Something went wrong that another try may not meet. Commands exit with 1."""
 
 
-class Hopeless(ModelyardError):
+class NonRetryableError(ModelyardError):
     """Another try would fail the same way, so tasks do not make one."""
 
 
-class BadInput(Hopeless):
+class BadInput(NonRetryableError):
     """The user has to change what they gave us. Commands exit with 2."""
 
 

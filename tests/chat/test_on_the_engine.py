@@ -8,8 +8,8 @@ from transformers import AutoConfig, AutoModelForSequenceClassification
 
 from modelyard.chat.rewards import ClassifierReward
 from modelyard.endpoint import Endpoint
-from modelyard.engine.loading import load
-from tests.engine.serving import serving
+from modelyard.platforms.local.engine.loading import load
+from tests.platforms.local.engine.serving import serving
 from tests.support.chats import chat_at, conversation, tiny_tokenizer
 from tests.support.models import tiny_model, write_tokenizer
 

@@ -108,6 +108,6 @@ def test_a_reward_that_skips_a_reply_is_a_failure():
 
 
 def test_no_model_library_is_imported():
-    code = "import sys, modelyard.stress.check, modelyard.safety.scoring; print(*sys.modules)"
+    code = "import sys, modelyard.measure.stress.check, modelyard.measure.safety.scoring; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "transformers", "airflow", "sqlalchemy"} & set(modules.split())

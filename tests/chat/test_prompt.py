@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from modelyard.chat.conversation import Conversation
 from modelyard.chat.prompt import PromptBuilder
 from modelyard.errors import BadInput
-from modelyard.submission.formatter import PRESETS, Formatter
+from modelyard.submissions.formatter import PRESETS, Formatter
 from tests.support.chats import conversation, tiny_tokenizer
 
 BOS, EOS = 1, 2

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from modelyard.packaged import EXAMPLES
+from tests.support.installations import environment_for, modelyard
 from tests.support.servers import free_port
-from tests.support.sites import environment_for, modelyard
 
 
 @pytest.fixture

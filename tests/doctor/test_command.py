@@ -4,9 +4,9 @@ import sys
 import pytest
 import sqlalchemy as sa
 
-from modelyard.doctor.findings import Finding, Status, redacted
+from modelyard.db.database import Database
 from modelyard.doctor.hub import judge_answer
-from modelyard.records.database import Database
+from modelyard.findings import Finding, Status, redacted
 from tests.support.servers import free_port
 
 CANARY = "canary-0123456789abcdef"

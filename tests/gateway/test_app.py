@@ -6,7 +6,7 @@ import pytest
 
 from modelyard.chat.conversation import MAX_CHARACTERS
 from modelyard.gateway.limits import MAX_BODY_BYTES
-from modelyard.records.status import Status, change_status
+from modelyard.submissions.status import Status, change_status
 from tests.support.scripted import refusal
 
 HI = {"chat_history": [{"sender": "User", "message": "Hi"}]}
@@ -47,9 +47,9 @@ def test_each_key_is_accepted(http):
     assert http.get("/v1/models", headers={"Authorization": "bearer old"}).status_code == 200
 
 
-def test_a_model_that_was_deactivated_is_refused_at_once(http, site, model):
+def test_a_model_that_was_deactivated_is_refused_at_once(http, installation, model):
     assert chat(http, model).status_code == 200
-    change_status(site.database, model, Status.INACTIVE, "By hand.")
+    change_status(installation.database, model, Status.INACTIVE, "By hand.")
     assert_refused(chat(http, model), 409, "is inactive")
 
 
@@ -58,10 +58,10 @@ def test_an_unknown_model_is_not_found(http, name):
     assert_refused(chat(http, name), 404, "no submission")
 
 
-def test_the_servers_own_failures_are_not_blamed_on_the_caller(http, site, server, model):
-    shutil.move(site.settings.artifacts_url, site.settings.home / "elsewhere")
+def test_the_servers_own_failures_are_not_blamed_on_the_caller(http, installation, server, model):
+    shutil.move(installation.settings.artifacts_url, installation.settings.home / "elsewhere")
     assert_refused(chat(http, model), 503, "tokenizer")
-    shutil.move(site.settings.home / "elsewhere", site.settings.artifacts_url)
+    shutil.move(installation.settings.home / "elsewhere", installation.settings.artifacts_url)
     server.answer = lambda _: refusal(500, "Out of memory")
     assert_refused(chat(http, model), 502, "Out of memory")
 

@@ -13,16 +13,16 @@ from typer.testing import CliRunner
 from modelyard.cli.gateway import KEYS_VARIABLE, read_keys
 from modelyard.cli.main import app
 from modelyard.errors import BadInput
-from modelyard.site import Site
+from modelyard.installation import Installation
 from tests.support.chats import tiny_tokenizer
+from tests.support.installations import environment_for
 from tests.support.scripted import saying
 from tests.support.servers import listens, wait_for
-from tests.support.sites import environment_for
 
 
 @pytest.fixture
-def run(site, monkeypatch):
-    monkeypatch.setattr(Site, "load", lambda: site)
+def run(installation, monkeypatch):
+    monkeypatch.setattr(Installation, "load", lambda: installation)
     return lambda *words, **options: CliRunner().invoke(app, words, catch_exceptions=False, **options).stdout
 
 

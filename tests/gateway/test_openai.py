@@ -2,7 +2,7 @@ import openai
 import pytest
 
 from tests.support.chats import tiny_tokenizer
-from tests.support.sites import submitted
+from tests.support.installations import submitted
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -49,8 +49,8 @@ def test_vllms_own_sampling_fields_reach_the_model(client, server, model):
     assert (server.bodies[0]["top_k"], server.bodies[0]["min_p"]) == (3, 0.5)
 
 
-def test_only_what_is_serving_is_listed(client, site, model):
-    submitted(site, "pending")
+def test_only_what_is_serving_is_listed(client, installation, model):
+    submitted(installation, "pending")
     assert [each.id for each in client.models.list()] == [model]
 
 

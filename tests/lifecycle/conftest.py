@@ -1,25 +1,25 @@
 import pytest
 
 from tests.lifecycle.yard import Yard
-from tests.support.sites import quick_site
+from tests.support.installations import quick_installation
 
 
 @pytest.fixture
-def site(tmp_path):
-    site = quick_site(tmp_path, mirror_url=str(tmp_path / "mirror"))
-    yield site
-    site.close()
+def installation(tmp_path):
+    installation = quick_installation(tmp_path, mirror_url=str(tmp_path / "mirror"))
+    yield installation
+    installation.close()
 
 
 @pytest.fixture
-def yard(site):
-    return Yard(site)
+def yard(installation):
+    return Yard(installation)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.servers)])
 def any_yard(request, tmp_path):
     """For what rests on the database's locks."""
     url = request.getfixturevalue("postgres_url") if request.param == "postgresql" else ""
-    site = quick_site(tmp_path, database_url=url)
-    yield Yard(site)
-    site.close()
+    installation = quick_installation(tmp_path, database_url=url)
+    yield Yard(installation)
+    installation.close()

@@ -3,13 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
-from modelyard.errors import Hopeless
+from modelyard.errors import NonRetryableError
+from modelyard.lifecycle import operations
 from modelyard.lifecycle.capacity import Need, obstacle
-from modelyard.lifecycle.plan import GpuCap
-from modelyard.lifecycle.wishes import Action
-from modelyard.stages import deploy, gpus, requests
+from modelyard.lifecycle.requests import Action
+from modelyard.lifecycle.settings import GpuCap
+from modelyard.pipeline import deploy, gpus
 from tests.lifecycle.yard import age
-from tests.support.sites import job_for, quick_site, submitted
+from tests.support.installations import job_for, quick_installation, submitted
 
 CAPS = {"a100": GpuCap(gpus=6, reserve=2)}
 
@@ -38,7 +39,7 @@ def test_the_reserve_stays_free_a_shared_service_counts_once_and_nobody_is_overt
 
 
 def test_a_model_that_could_never_fit_does_not_wait():
-    with pytest.raises(Hopeless, match=r"needs 5 .* leaves 4 .* lifecycle\.caps\.a100\.gpus"):
+    with pytest.raises(NonRetryableError, match=r"needs 5 .* leaves 4 .* lifecycle\.caps\.a100\.gpus"):
         obstacle(needs(huge=5), needs(), [], CAPS)
 
 
@@ -48,48 +49,60 @@ def test_a_model_that_could_never_fit_does_not_wait():
 )
 def test_a_cap_that_cannot_work_is_refused(tmp_path, caps, cause):
     with pytest.raises(ValidationError, match=cause):
-        quick_site(tmp_path, lifecycle={"caps": caps})
+        quick_installation(tmp_path, lifecycle={"caps": caps})
 
 
 def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
-    yard, site = any_yard, any_yard.site
+    yard, installation = any_yard, any_yard.installation
     yard.configure(caps={"cpu": {"gpus": 2, "reserve": 1}})
-    serving, second, first = yard.deployed(), submitted(site), submitted(site)
-    elsewhere = submitted(site, targets=["l40s", "cpu"])
-    assert [bool(gpus.obstacle(site, each)) for each in (first, second, elsewhere)] == [True, True, False]
+    serving, second, first = yard.deployed(), submitted(installation), submitted(installation)
+    elsewhere = submitted(installation, targets=["l40s", "cpu"])
+    assert [bool(gpus.obstacle(installation, each)) for each in (first, second, elsewhere)] == [
+        True,
+        True,
+        False,
+    ]
     assert "1 of 1 are serving, with 1 ahead" in yard.record(second)["status_reason"]
 
-    age(site, 72)
+    age(installation, 72)
     assert yard.run_lifecycle() == [("deactivate", serving)]
-    assert [bool(gpus.obstacle(site, each)) for each in (second, first, second)] == [True, False, True]
+    assert [bool(gpus.obstacle(installation, each)) for each in (second, first, second)] == [
+        True,
+        False,
+        True,
+    ]
     assert yard.record(first)["status_reason"] == "It has its GPUs."
 
     for action in (Action.CANCEL, Action.REDEPLOY):
-        requests.request(site, action, first)
-    assert [bool(gpus.obstacle(site, each)) for each in (first, second)] == [True, False]
+        operations.request(installation, action, first)
+    assert [bool(gpus.obstacle(installation, each)) for each in (first, second)] == [True, False]
 
 
 def test_submissions_that_ask_at_once_stay_within_the_cap(any_yard):
     any_yard.configure(caps={"a100": {"gpus": 3}})
-    waiting = [submitted(any_yard.site, targets=["a100"]) for _ in range(8)]
+    waiting = [submitted(any_yard.installation, targets=["a100"]) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(lambda each: gpus.obstacle(any_yard.site, each), waiting)).count(None) == 3
+        assert (
+            list(pool.map(lambda each: gpus.obstacle(any_yard.installation, each), waiting)).count(None) == 3
+        )
 
 
 def test_replicas_and_the_reward_model_count(tmp_path):
-    site = quick_site(tmp_path, pools={"cpu": {"replicas": 2}}, lifecycle={"caps": {"cpu": {"gpus": 6}}})
-    three = [submitted(site, reward_model=str(tmp_path / "models/classifier")) for _ in range(3)]
-    causes = [gpus.obstacle(site, each) for each in three]
+    installation = quick_installation(
+        tmp_path, pools={"cpu": {"replicas": 2}}, lifecycle={"caps": {"cpu": {"gpus": 6}}}
+    )
+    three = [submitted(installation, reward_model=str(tmp_path / "models/classifier")) for _ in range(3)]
+    causes = [gpus.obstacle(installation, each) for each in three]
     assert causes == [None, None, "Waiting for 2 of cpu's GPUs: 5 of 6 are serving."]
 
 
 def test_the_wait_has_a_deadline_and_a_cleared_task_cannot_skip_it(yard):
     yard.configure(caps={"cpu": {"gpus": 1}})
-    _, job = yard.deployed(), job_for(submitted(yard.site))
-    with pytest.raises(Hopeless, match="Clear wait_for_gpus"):
-        deploy.deploy(yard.site, job)
-    age(yard.site, 95)
-    assert gpus.wait_for_gpus(yard.site, job)
-    age(yard.site, 1)
-    with pytest.raises(Hopeless, match=r"Gave up after 96 h .* Waiting for 1 of cpu's GPUs"):
-        gpus.wait_for_gpus(yard.site, job)
+    _, job = yard.deployed(), job_for(submitted(yard.installation))
+    with pytest.raises(NonRetryableError, match="Clear wait_for_gpus"):
+        deploy.deploy(yard.installation, job)
+    age(yard.installation, 95)
+    assert gpus.wait_for_gpus(yard.installation, job)
+    age(yard.installation, 1)
+    with pytest.raises(NonRetryableError, match=r"Gave up after 96 h .* Waiting for 1 of cpu's GPUs"):
+        gpus.wait_for_gpus(yard.installation, job)

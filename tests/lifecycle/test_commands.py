@@ -9,19 +9,24 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
-from modelyard.cli import whereabouts
+from modelyard.cli import connection
 from modelyard.cli.main import app
 from modelyard.errors import BadInput
-from modelyard.records import names
-from modelyard.records.status import Status, change_status
-from modelyard.stages import retire
+from modelyard.lifecycle import names, stopping
+from modelyard.submissions.status import Status, change_status
 from modelyard.web.app import PREFIX, create_app
 from tests.lifecycle.yard import age
-from tests.support.sites import environment_for, modelyard, processes_of, quick_site, submitted
+from tests.support.installations import (
+    environment_for,
+    modelyard,
+    processes_of,
+    quick_installation,
+    submitted,
+)
 
 
 @pytest.fixture
-def run(site, tmp_path, monkeypatch):
+def run(installation, tmp_path, monkeypatch):
     monkeypatch.setenv("MODELYARD_SETTINGS", environment_for(tmp_path)["MODELYARD_SETTINGS"])
 
     def run(*arguments):
@@ -32,7 +37,7 @@ def run(site, tmp_path, monkeypatch):
 
 
 def test_each_command_says_what_it_did_and_a_repeat_changes_nothing(run, yard):
-    first, second, waiting = yard.deployed(), yard.deployed(), submitted(yard.site)
+    first, second, waiting = yard.deployed(), yard.deployed(), submitted(yard.installation)
     for arguments, said in [
         (
             ("protect", first, "--reason", "[b]ase", "--until", "2999-01-31"),
@@ -77,7 +82,7 @@ def test_an_id_may_be_in_capitals_or_be_that_of_its_dag(run, yard):
 
 @pytest.mark.parametrize("command", ["down", "up", "lifecycle", "deactivate ID", "redeploy ID", "protect ID"])
 def test_a_laptop_reads_a_clusters_database_and_does_not_act_on_it(run, yard, tmp_path, command):
-    model = submitted(quick_site(tmp_path, platform="kubernetes"))
+    model = submitted(quick_installation(tmp_path, platform="kubernetes"))
     change_status(yard.database, model, Status.DEPLOYED, "In the cluster.")
     with pytest.raises(BadInput, match="is a cluster's database"):
         run(*command.replace("ID", model).split())
@@ -100,7 +105,7 @@ def test_show_lists_every_protection(run, yard):
 
 
 def test_show_tells_an_artifact_that_is_not_built_from_one_that_is_released(run, yard):
-    model = submitted(yard.site)
+    model = submitted(yard.installation)
     assert "w8a8, not built" in run("show", model)
     run("cancel", model)
     run("teardown", model)
@@ -112,9 +117,9 @@ def test_a_list_is_read_from_an_airflow_page_by_page(run, yard, monkeypatch):
     for name in "abc":
         run("promote", model, "--as", name)
     here, server = run("names", "--json"), FastAPI()
-    server.mount(PREFIX, create_app(lambda: None, lambda: yard.site))
+    server.mount(PREFIX, create_app(lambda: None, lambda: yard.installation))
     monkeypatch.setattr(httpx, "Client", lambda **_: TestClient(server))
-    monkeypatch.setattr(whereabouts, "_PAGE", 2)
+    monkeypatch.setattr(connection, "_PAGE", 2)
     monkeypatch.setenv("MODELYARD_AIRFLOW_TOKEN", "any")
     assert run("names", "--url", "http://127.0.0.1", "--json") == here
     assert [each["name"] for each in here] == [*"abc"]
@@ -136,7 +141,7 @@ def test_with_an_airflow_a_pass_and_a_dry_run_are_runs_of_the_dag(run, monkeypat
 
 def test_a_dry_run_lists_what_the_real_one_does(run, yard):
     idle = yard.deployed()
-    age(yard.site, hours=73)
+    age(yard.installation, hours=73)
     assert run("lifecycle", "--dry-run").startswith(f"would deactivate {idle}: No battle or chat for 72 h")
     assert run("lifecycle", "--dry-run", "--json") == run("lifecycle", "--json") != run("lifecycle", "--json")
 
@@ -170,9 +175,9 @@ def test_the_operate_dag_runs_with_no_server(tmp_path):
     def run(*arguments):
         return json.loads(modelyard(*arguments, "--json", env=environment_for(tmp_path)).stdout)
 
-    site = quick_site(tmp_path)
-    submission_id = submitted(site)
-    retire.fail(site, submission_id, "Cancelled.")
+    installation = quick_installation(tmp_path)
+    submission_id = submitted(installation)
+    stopping.fail(installation, submission_id, "Cancelled.")
     try:
         record = run("redeploy", submission_id)
         assert record["status"] == "deployed"
@@ -182,6 +187,6 @@ def test_the_operate_dag_runs_with_no_server(tmp_path):
         assert [each["target"] for each in record["profiles"] if each["completed_at"]] == ["cpu", "l40s"]
         assert (record["status"], processes_of(tmp_path)) == ("inactive", [])
         run("teardown", submission_id)
-        assert not [file for file in Path(site.settings.artifacts_url).rglob("*") if file.is_file()]
+        assert not [file for file in Path(installation.settings.artifacts_url).rglob("*") if file.is_file()]
     finally:
         modelyard("down", env=environment_for(tmp_path))

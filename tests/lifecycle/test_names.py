@@ -5,10 +5,10 @@ import pytest
 from fastapi.testclient import TestClient
 
 from modelyard.gateway.app import create_app
-from modelyard.lifecycle.wishes import Action
-from modelyard.records import names, submissions
-from modelyard.records.status import WrongStatus
-from modelyard.stages import requests, retire
+from modelyard.lifecycle import names, operations, stopping
+from modelyard.lifecycle.requests import Action
+from modelyard.submissions import submissions
+from modelyard.submissions.status import WrongStatus
 from tests.lifecycle.yard import age
 from tests.support.deployed import deployed
 from tests.support.scripted import saying, scripted
@@ -18,15 +18,15 @@ HI = [{"role": "user", "content": "Hi"}]
 
 
 def promote(yard, submission_id):
-    return names.promote(yard.database, "prod", submission_id, yard.site.settings.lifecycle)
+    return names.promote(yard.database, "prod", submission_id, yard.installation.settings.lifecycle)
 
 
 def roll_back(yard):
-    return names.roll_back(yard.database, "prod", yard.site.settings.lifecycle)
+    return names.roll_back(yard.database, "prod", yard.installation.settings.lifecycle)
 
 
 def gateway(yard):
-    return TestClient(create_app(yard.site, ["key"]), headers={"Authorization": "Bearer key"})
+    return TestClient(create_app(yard.installation, ["key"]), headers={"Authorization": "Bearer key"})
 
 
 def reply(http, model="prod"):
@@ -47,7 +47,7 @@ def test_no_request_is_dropped_while_a_name_moves_under_load(any_yard):
         gateway(yard) as http,
         ThreadPoolExecutor(8) as clients,
     ):
-        first, second = (deployed(yard.site, server.endpoint) for server in (old, new))
+        first, second = (deployed(yard.installation, server.endpoint) for server in (old, new))
         promote(yard, first)
         load = [clients.submit(keep_asking) for _ in range(8)]
         try:
@@ -64,9 +64,9 @@ def test_no_request_is_dropped_while_a_name_moves_under_load(any_yard):
 
 def test_the_gateway_lists_names_and_a_chat_keeps_a_model_from_being_idle(yard):
     with scripted(saying("Hello")) as server, gateway(yard) as http:
-        promoted, used, idle = (deployed(yard.site, server.endpoint) for _ in range(3))
+        promoted, used, idle = (deployed(yard.installation, server.endpoint) for _ in range(3))
         promote(yard, promoted)
-        age(yard.site, 72)
+        age(yard.installation, 72)
         assert reply(http, used) == http.post("/api/submissions/prod/chat", json={}).json()["model_output"]
         assert yard.run_lifecycle() == [("deactivate", idle)]
         assert [each["id"] for each in http.get("/v1/models").json()["data"]] == [promoted, used, "prod"]
@@ -78,12 +78,12 @@ def test_the_previous_model_is_kept_for_a_day_and_a_name_never_moves_to_one_that
     with pytest.raises(WrongStatus, match="has only ever pointed at"):
         roll_back(yard)
     promote(yard, second)
-    age(yard.site, 23)
+    age(yard.installation, 23)
     assert yard.run_lifecycle() == []
-    age(yard.site, 1)
+    age(yard.installation, 1)
     assert yard.run_lifecycle() == [("unprotect", first)]
 
-    retire.deactivate(yard.site, first, "Stopped.")
+    stopping.deactivate(yard.installation, first, "Stopped.")
     for move in (lambda: roll_back(yard), lambda: promote(yard, first)):
         with pytest.raises(WrongStatus, match="Redeploy it first"):
             move()
@@ -94,9 +94,9 @@ def test_the_previous_model_is_kept_for_a_day_and_a_name_never_moves_to_one_that
 def test_a_name_in_other_capitals_is_the_same_name(yard):
     first, second = yard.deployed(), yard.deployed()
     promote(yard, first)
-    names.promote(yard.database, "Prod", second, yard.site.settings.lifecycle)
+    names.promote(yard.database, "Prod", second, yard.installation.settings.lifecycle)
     assert names.resolve(yard.database, "PROD") == second
-    names.roll_back(yard.database, "PROD", yard.site.settings.lifecycle)
+    names.roll_back(yard.database, "PROD", yard.installation.settings.lifecycle)
     assert [(each.name, each.submission_id) for each in names.all_names(yard.database)] == [("prod", first)]
 
 
@@ -105,4 +105,4 @@ def test_a_refusal_names_the_window_for_a_rollback(yard):
     for each in (first, second):
         promote(yard, each)
     with pytest.raises(WrongStatus, match=f"as prod. Its rollback window ends at .* UTC.*unprotect {first}"):
-        requests.request(yard.site, Action.DEACTIVATE, first)
+        operations.request(yard.installation, Action.DEACTIVATE, first)

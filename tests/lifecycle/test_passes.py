@@ -4,34 +4,41 @@ from pathlib import Path
 
 import pytest
 
+from modelyard.db.tables import now
 from modelyard.errors import ModelyardError
-from modelyard.laptop.run import stop_local_models
-from modelyard.lifecycle.wishes import AbTest, Action, Protection
-from modelyard.ratings.plan import RatingSettings
-from modelyard.records import ab_tests, lives, submissions
-from modelyard.records.status import WrongStatus
-from modelyard.records.tables import now
-from modelyard.stages import lifecycle, requests, retire
+from modelyard.lifecycle import ab_tests, activity, operations, scheduled_pass, stopping
+from modelyard.lifecycle.requests import AbTest, Action, ProtectionRequest
+from modelyard.orchestration.standalone.run import stop_local_models
+from modelyard.ranking.settings import RatingSettings
+from modelyard.submissions import submissions
+from modelyard.submissions.status import WrongStatus
 from tests.lifecycle.yard import Yard, age
 from tests.support.battles import battles_file, import_file
-from tests.support.sites import quick_site, submitted
+from tests.support.installations import quick_installation, submitted
 
 
 def winner_and_loser(yard):
     """Only the best may stay, and the battles are not yet rated."""
-    site, (winner, loser) = yard.site, (yard.deployed(), yard.deployed())
-    site.settings = site.settings.model_copy(update={"ratings": RatingSettings(retirement={"keep_top": 1})})
-    import_file(site, battles_file(site.settings.home.parent / "battles.csv", (winner, loser, 150, 50)))
+    installation, (winner, loser) = yard.installation, (yard.deployed(), yard.deployed())
+    installation.settings = installation.settings.model_copy(
+        update={"ratings": RatingSettings(retirement={"keep_top": 1})}
+    )
+    import_file(
+        installation,
+        battles_file(installation.settings.home.parent / "battles.csv", (winner, loser, 150, 50)),
+    )
     return winner, loser
 
 
 def add_test(yard, name, *ids, hours=10, deactivate=()):
-    lifecycle.add_test(yard.site, AbTest(name=name, submissions=ids, hours=hours, deactivate=deactivate))
+    scheduled_pass.add_test(
+        yard.installation, AbTest(name=name, submissions=ids, hours=hours, deactivate=deactivate)
+    )
 
 
 def test_a_pass_rates_and_then_takes_the_loser_off_its_gpu_but_keeps_its_files(yard):
     winner, loser = winner_and_loser(yard)
-    (step,) = lifecycle.plan(yard.site, dry_run=True).steps
+    (step,) = scheduled_pass.plan(yard.installation, dry_run=True).steps
     assert yard.record(loser)["celo_rating"] is None
 
     assert yard.run_lifecycle() == [("deactivate", loser)]
@@ -46,14 +53,14 @@ def test_a_pass_rates_and_then_takes_the_loser_off_its_gpu_but_keeps_its_files(y
 
 
 def test_a_model_below_the_safety_minimum_goes_once_nothing_protects_it(tmp_path):
-    yard = Yard(quick_site(tmp_path, family_friendly={"minimum": 0.9}))
+    yard = Yard(quick_installation(tmp_path, family_friendly={"minimum": 0.9}))
     low, enough, _unscored = (yard.deployed() for _ in range(3))
     for model, score in ((low, 0.89), (enough, 0.9)):
         submissions.update(yard.database, model, family_friendly_score=score)
-    requests.protect(yard.site, low, Protection())
+    operations.protect(yard.installation, low, ProtectionRequest())
     assert yard.run_lifecycle() == []
 
-    requests.unprotect(yard.site, low)
+    operations.unprotect(yard.installation, low)
     assert yard.run_lifecycle() == [("deactivate", low)]
     assert "0.890 is below the minimum of 0.9" in yard.record(low)["status_reason"]
 
@@ -61,51 +68,53 @@ def test_a_model_below_the_safety_minimum_goes_once_nothing_protects_it(tmp_path
 def test_a_redeployed_loser_has_a_day_before_it_is_judged_again(yard):
     _, loser = winner_and_loser(yard)
     yard.run_lifecycle()
-    requests.request(yard.site, Action.REDEPLOY, loser)
+    operations.request(yard.installation, Action.REDEPLOY, loser)
     yard.deploy(loser)
-    age(yard.site, 23)
+    age(yard.installation, 23)
     assert yard.run_lifecycle() == []
-    age(yard.site, 1)
+    age(yard.installation, 1)
     assert yard.run_lifecycle() == [("deactivate", loser)]
 
 
 def test_an_idle_winner_does_not_take_the_model_in_use_with_it(yard):
     winner, loser = winner_and_loser(yard)
-    age(yard.site, 72)
-    lives.note_chat(yard.database, loser)
+    age(yard.installation, 72)
+    activity.note_chat(yard.database, loser)
     assert yard.run_lifecycle() == [("deactivate", winner)]
 
 
 def test_a_battle_keeps_a_model_from_being_idle(yard):
     fighters, idle = (yard.deployed(), yard.deployed()), yard.deployed()
-    age(yard.site, 71)
+    age(yard.installation, 71)
     assert yard.run_lifecycle() == []
-    import_file(yard.site, battles_file(yard.site.settings.home / "battles.csv", (*fighters, 1, 1)))
-    age(yard.site, 1)
+    import_file(
+        yard.installation, battles_file(yard.installation.settings.home / "battles.csv", (*fighters, 1, 1))
+    )
+    age(yard.installation, 1)
     assert yard.run_lifecycle() == [("deactivate", idle)]
 
 
 def test_protecting_a_model_after_the_decision_wins(any_yard):
     _, loser = winner_and_loser(any_yard)
-    planned = lifecycle.plan(any_yard.site, dry_run=False)
-    requests.protect(any_yard.site, loser, Protection())
+    planned = scheduled_pass.plan(any_yard.installation, dry_run=False)
+    operations.protect(any_yard.installation, loser, ProtectionRequest())
     assert len(planned.steps) == 1
-    assert lifecycle.carry_out(any_yard.site, planned) == []
+    assert scheduled_pass.carry_out(any_yard.installation, planned) == []
     assert loser in any_yard.served()
 
 
 def test_a_protection_that_meets_a_pass_either_holds_or_is_refused(any_yard):
     def protected(submission_id):
         try:
-            return requests.protect(any_yard.site, submission_id, Protection()).changed
+            return operations.protect(any_yard.installation, submission_id, ProtectionRequest()).changed
         except WrongStatus:
             return False
 
     models = [any_yard.deployed() for _ in range(12)]
-    age(any_yard.site, 72)
-    planned = lifecycle.plan(any_yard.site, dry_run=False)
+    age(any_yard.installation, 72)
+    planned = scheduled_pass.plan(any_yard.installation, dry_run=False)
     with ThreadPoolExecutor(4) as pool:
-        running = pool.submit(lifecycle.carry_out, any_yard.site, planned)
+        running = pool.submit(scheduled_pass.carry_out, any_yard.installation, planned)
         granted = list(pool.map(protected, models))
     assert any_yard.statuses(*models) == ["protected" if each else "inactive" for each in granted]
     assert len(running.result()) == granted.count(False) == len(models) - len(any_yard.served())
@@ -113,25 +122,27 @@ def test_a_protection_that_meets_a_pass_either_holds_or_is_refused(any_yard):
 
 def test_a_model_that_was_redeployed_after_the_decision_is_not_torn_down(yard):
     model = yard.deployed()
-    retire.deactivate(yard.site, model, "Stopped.")
-    age(yard.site, 168)
-    planned = lifecycle.plan(yard.site, dry_run=False)
-    requests.request(yard.site, Action.REDEPLOY, model)
+    stopping.deactivate(yard.installation, model, "Stopped.")
+    age(yard.installation, 168)
+    planned = scheduled_pass.plan(yard.installation, dry_run=False)
+    operations.request(yard.installation, Action.REDEPLOY, model)
     yard.deploy(model)
     assert [step.action for step in planned.steps] == ["teardown"]
-    assert lifecycle.carry_out(yard.site, planned) == []
+    assert scheduled_pass.carry_out(yard.installation, planned) == []
 
 
 def test_a_protection_ends_at_its_time_unless_it_was_just_extended(yard):
     ending, extended = yard.deployed(), yard.deployed()
     for each in (ending, extended):
-        requests.protect(yard.site, each, Protection(reason="A demo.", until=now() + timedelta(hours=100)))
-    age(yard.site, 99)
+        operations.protect(
+            yard.installation, each, ProtectionRequest(reason="A demo.", until=now() + timedelta(hours=100))
+        )
+    age(yard.installation, 99)
     assert yard.run_lifecycle() == []
-    age(yard.site, 1)
-    planned = lifecycle.plan(yard.site, dry_run=False)
-    requests.protect(yard.site, extended, Protection())
-    lifecycle.carry_out(yard.site, planned)
+    age(yard.installation, 1)
+    planned = scheduled_pass.plan(yard.installation, dry_run=False)
+    operations.protect(yard.installation, extended, ProtectionRequest())
+    scheduled_pass.carry_out(yard.installation, planned)
     assert yard.statuses(ending, extended) == ["deployed", "protected"]
     assert yard.record(extended)["protections"] == [{"holder": "hand", "reason": "A demo.", "until": None}]
     assert yard.run_lifecycle() == [], "its idle time starts with its release"
@@ -139,33 +150,35 @@ def test_a_protection_ends_at_its_time_unless_it_was_just_extended(yard):
 
 def test_a_protection_outlasts_down_keeps_the_files_and_holds_after_a_redeploy(yard):
     model = yard.deployed()
-    requests.protect(yard.site, model, Protection())
-    stop_local_models(yard.site)
-    age(yard.site, 1000)
+    operations.protect(yard.installation, model, ProtectionRequest())
+    stop_local_models(yard.installation)
+    age(yard.installation, 1000)
     assert yard.run_lifecycle() == []
     with pytest.raises(WrongStatus, match=f"First run `modelyard unprotect {model}`"):
-        requests.request(yard.site, Action.TEARDOWN, model)
-    requests.request(yard.site, Action.REDEPLOY, model)
+        operations.request(yard.installation, Action.TEARDOWN, model)
+    operations.request(yard.installation, Action.REDEPLOY, model)
     yard.deploy(model)
     assert yard.statuses(model) == ["protected"]
 
 
 def test_files_and_the_mirror_go_a_week_after_their_last_user_stopped(any_yard, tmp_path):
-    yard, site = any_yard, any_yard.site
-    site.settings = site.settings.model_copy(update={"mirror_url": str(tmp_path / "mirror")})
-    inactive, failed = yard.deployed(), submitted(site)
+    yard, installation = any_yard, any_yard.installation
+    installation.settings = installation.settings.model_copy(update={"mirror_url": str(tmp_path / "mirror")})
+    inactive, failed = yard.deployed(), submitted(installation)
     mirrored = Path(
-        site.settings.mirror_url, submissions.load(site.database, failed).pins.revision, "weights"
+        installation.settings.mirror_url,
+        submissions.load(installation.database, failed).pins.revision,
+        "weights",
     )
     mirrored.parent.mkdir(parents=True)
     mirrored.touch()
-    retire.deactivate(site, inactive, "Stopped when `modelyard run` ended.")
-    age(site, 167)
-    retire.fail(site, failed, "Broken.")
+    stopping.deactivate(installation, inactive, "Stopped when `modelyard run` ended.")
+    age(installation, 167)
+    stopping.fail(installation, failed, "Broken.")
     assert yard.run_lifecycle() == []
 
     for gone, remains in ((inactive, True), (failed, False)):
-        age(site, 100)
+        age(installation, 100)
         assert yard.run_lifecycle() == [("teardown", gone)]
         assert (yard.manifest(gone).exists(), mirrored.exists()) == (remains, remains)
         assert yard.record(gone)["status"] == "torndown"
@@ -176,13 +189,13 @@ def test_files_and_the_mirror_go_a_week_after_their_last_user_stopped(any_yard, 
 def test_a_teardown_that_fails_stops_no_other_and_is_finished_by_the_next_pass(yard, monkeypatch, failure):
     stuck, other = yard.deployed(), yard.deployed("other", model={"seed": 1})
     for each in (stuck, other):
-        requests.request(yard.site, Action.TEARDOWN, each)
+        operations.request(yard.installation, Action.TEARDOWN, each)
 
     def delete(name):
         if "tiny" in name:
             raise failure("Refused.")
 
-    monkeypatch.setattr(yard.site.serving, "delete", delete)
+    monkeypatch.setattr(yard.installation.serving, "delete", delete)
     with pytest.raises(ModelyardError, match=f"teardown {stuck}: Refused.* taken: teardown {other}"):
         yard.run_lifecycle()
     assert [yard.manifest(each).exists() for each in (stuck, other)] == [True, False]
@@ -194,25 +207,25 @@ def test_a_teardown_that_fails_stops_no_other_and_is_finished_by_the_next_pass(y
 @pytest.mark.servers
 def test_a_bucket_that_was_deleted_leaves_a_teardown_nothing_to_do(tmp_path, minio):
     bucket = minio.new_bucket()
-    yard = Yard(quick_site(tmp_path, artifacts_url=f"s3://{bucket}/artifacts"))
-    yard.site.s3 = minio.client()
-    model = submitted(yard.site)
-    retire.fail(yard.site, model, "Broken.")
-    yard.site.s3.delete_bucket(Bucket=bucket)
-    age(yard.site, 168)
+    yard = Yard(quick_installation(tmp_path, artifacts_url=f"s3://{bucket}/artifacts"))
+    yard.installation.connections.s3 = minio.client()
+    model = submitted(yard.installation)
+    stopping.fail(yard.installation, model, "Broken.")
+    yard.installation.connections.s3.delete_bucket(Bucket=bucket)
+    age(yard.installation, 168)
     assert [yard.run_lifecycle() for _ in range(2)] == [[("teardown", model)], []]
 
 
 def test_off_turns_the_schedule_off(yard):
     yard.configure(schedule="off")
-    assert yard.site.settings.lifecycle.schedule is None
+    assert yard.installation.settings.lifecycle.schedule is None
 
 
 def test_never_turns_idleness_and_teardown_off(yard):
     _, inactive = yard.deployed(), yard.deployed()
-    retire.deactivate(yard.site, inactive, "Stopped.")
+    stopping.deactivate(yard.installation, inactive, "Stopped.")
     yard.configure(idle_hours="never", teardown_after_hours="never")
-    age(yard.site, 100_000)
+    age(yard.installation, 100_000)
     assert yard.run_lifecycle() == []
 
 
@@ -221,10 +234,10 @@ def test_a_model_in_two_tests_is_protected_until_both_have_ended(any_yard):
     add_test(yard, "short", shared, one, deactivate=[shared, one])
     add_test(yard, "long", shared, other, hours=20)
     with pytest.raises(WrongStatus, match="ab-test end long` and `modelyard ab-test end short"):
-        requests.request(yard.site, Action.DEACTIVATE, shared)
-    assert not requests.unprotect(yard.site, shared).changed
+        operations.request(yard.installation, Action.DEACTIVATE, shared)
+    assert not operations.unprotect(yard.installation, shared).changed
 
-    age(yard.site, 10)
+    age(yard.installation, 10)
     assert yard.run_lifecycle() == [("end_test", "short")]
     assert ab_tests.load(yard.database, "short").note == (
         f"It has run for its 10 h, and names {shared}, {one} to be deactivated. "
@@ -232,7 +245,7 @@ def test_a_model_in_two_tests_is_protected_until_both_have_ended(any_yard):
     )
     assert yard.statuses(shared, one, other) == ["protected", "inactive", "protected"]
     assert yard.served() == {shared, other}
-    age(yard.site, 10)
+    age(yard.installation, 10)
     yard.run_lifecycle()
     assert yard.statuses(shared, other) == ["deployed", "deployed"]
 
@@ -241,7 +254,7 @@ def test_the_queue_takes_turns_and_passes_over_items_that_cannot_start(yard):
     def states():
         return [item.state for item in ab_tests.queue(yard.database)]
 
-    a, b, c, pending = yard.deployed(), yard.deployed(), yard.deployed(), submitted(yard.site)
+    a, b, c, pending = yard.deployed(), yard.deployed(), yard.deployed(), submitted(yard.installation)
     yard.configure(ab_tests_at_once=1)
     add_test(yard, "unready", a, pending)
     add_test(yard, "first", a, b)
@@ -252,8 +265,8 @@ def test_the_queue_takes_turns_and_passes_over_items_that_cannot_start(yard):
         add_test(yard, "first", a, c)
 
     for action in (Action.CANCEL, Action.TEARDOWN):
-        requests.request(yard.site, action, pending)
-    retire.clean_up(yard.site, pending)
-    age(yard.site, 80)
+        operations.request(yard.installation, action, pending)
+    stopping.clean_up(yard.installation, pending)
+    age(yard.installation, 80)
     assert yard.run_lifecycle() == [("end_test", "first"), ("end_test", "unready"), ("start_test", "second")]
     assert yard.statuses(a, b, c) == ["protected", "deployed", "protected"]

@@ -5,18 +5,20 @@ from dataclasses import dataclass, field, replace
 import pytest
 from fastapi.testclient import TestClient
 
-from modelyard.errors import Hopeless, ModelyardError
-from modelyard.lifecycle.wishes import Action
-from modelyard.records import scorers, submissions
-from modelyard.records.stages import Job
-from modelyard.records.status import WrongStatus
-from modelyard.records.submissions import Run
-from modelyard.stages import operate, quantize, requests, retire
-from modelyard.stages.operate import Work
+from modelyard.errors import ModelyardError, NonRetryableError
+from modelyard.lifecycle import operations, stopping
+from modelyard.lifecycle.requests import Action
+from modelyard.pipeline import operate, quantize
+from modelyard.pipeline.operate import Work
+from modelyard.services import scorers
+from modelyard.submissions import submissions
+from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.status import WrongStatus
+from modelyard.submissions.submissions import Run
 from modelyard.web.app import create_app
 from modelyard.web.operations import airflows_runs
 from tests.lifecycle.yard import Yard
-from tests.support.sites import job_for, quick_site, submitted
+from tests.support.installations import job_for, quick_installation, submitted
 
 
 @dataclass
@@ -48,7 +50,7 @@ def runs():
 
 @pytest.fixture
 def http(yard, runs):
-    app = create_app(lambda: None, lambda: yard.site)
+    app = create_app(lambda: None, lambda: yard.installation)
     app.dependency_overrides[airflows_runs] = lambda: runs
     return TestClient(app)
 
@@ -57,9 +59,9 @@ def post(http, submission_id, action, **body):
     return http.post(f"/api/submissions/{submission_id}/{action}", json=body or None)
 
 
-def begin(site, order):
-    job = Job(order.conf["submission_id"], order.run, "begin", target=order.conf["target"])
-    return operate.begin(site, job, Action(order.conf["action"]), recorded=order.conf["recorded"])
+def begin(installation, order):
+    job = TaskRun(order.conf["submission_id"], order.run, "begin", target=order.conf["target"])
+    return operate.begin(installation, job, Action(order.conf["action"]), recorded=order.conf["recorded"])
 
 
 def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(http, runs, yard):
@@ -78,14 +80,16 @@ def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(htt
         first, again = (post(http, model, action, **body).json() for _ in range(2))
         assert (first["status"], first["changed"], again["changed"]) == (status, True, False)
         assert first["status_history"] == again["status_history"]
-        assert [begin(yard.site, order) for order in runs.orders[started:]] == ([work] if work else [])
+        assert [begin(yard.installation, order) for order in runs.orders[started:]] == (
+            [work] if work else []
+        )
         assert first["run"] == (vars(runs.orders[-1].run) if work else None)
 
 
 @pytest.mark.parametrize("action", ["redeploy", "resubmit"])
 def test_a_repeat_names_the_first_run_until_the_model_is_deployed(http, runs, yard, action):
     model = yard.deployed()
-    retire.deactivate(yard.site, model, "Stopped.")
+    stopping.deactivate(yard.installation, model, "Stopped.")
     first, again = (post(http, model, action).json() for _ in range(2))
     assert again["run"] == first["run"] == vars(runs.orders[0].run)
 
@@ -96,8 +100,8 @@ def test_a_repeat_names_the_first_run_until_the_model_is_deployed(http, runs, ya
 
 def test_a_repeat_names_no_run_that_this_airflow_does_not_have(http, yard):
     model = yard.deployed()
-    retire.deactivate(yard.site, model, "Stopped.")
-    requests.request(yard.site, Action.REDEPLOY, model)
+    stopping.deactivate(yard.installation, model, "Stopped.")
+    operations.request(yard.installation, Action.REDEPLOY, model)
     assert post(http, model, "redeploy").json()["run"] is None
 
 
@@ -105,26 +109,26 @@ def test_a_run_that_starts_late_does_not_undo_a_later_request(http, runs, yard):
     model = yard.deployed()
     for action in ("deactivate", "redeploy", "cancel"):
         post(http, model, action)
-    assert begin(yard.site, runs.orders[1]) == Work()
+    assert begin(yard.installation, runs.orders[1]) == Work()
     assert yard.statuses(model) == ["failed"]
 
 
 def test_a_run_that_was_triggered_by_hand_makes_the_request_itself(yard):
     model = yard.deployed()
-    job = Job(model, Run("modelyard_operate", "manual"), "begin")
-    assert operate.begin(yard.site, job, Action.REDEPLOY, recorded=False) == Work()
-    assert operate.begin(yard.site, job, Action.DEACTIVATE, recorded=False).clean_up
-    assert operate.begin(yard.site, job, Action.REDEPLOY, recorded=False).deploy
-    retire.conclude(yard.site, model, Run("modelyard_operate", "an older one"), [])
+    job = TaskRun(model, Run("modelyard_operate", "manual"), "begin")
+    assert operate.begin(yard.installation, job, Action.REDEPLOY, recorded=False) == Work()
+    assert operate.begin(yard.installation, job, Action.DEACTIVATE, recorded=False).clean_up
+    assert operate.begin(yard.installation, job, Action.REDEPLOY, recorded=False).deploy
+    stopping.conclude(yard.installation, model, Run("modelyard_operate", "an older one"), [])
     assert yard.statuses(model) == ["pending"]
 
 
 def test_redeploying_a_serving_model_starts_its_service_only_if_that_is_lost(http, runs, yard):
     model = yard.deployed()
     assert post(http, model, "redeploy").json()["run"] is None
-    yard.site.serving.clear()
+    yard.installation.serving.clear()
     assert post(http, model, "redeploy").json()["status"] == "deployed"
-    assert begin(yard.site, *runs.orders).deploy
+    assert begin(yard.installation, *runs.orders).deploy
 
 
 def test_redeploying_brings_back_a_lost_reward_model_too(http, runs, yard):
@@ -132,16 +136,19 @@ def test_redeploying_brings_back_a_lost_reward_model_too(http, runs, yard):
     scorers.claim(yard.database, job_for(model), "reward", "scorer-gone")
     scorers.set_url(yard.database, "scorer-gone", "http://127.0.0.1:1")
     assert post(http, model, "redeploy").json()["run"]
-    assert begin(yard.site, *runs.orders).deploy
+    assert begin(yard.installation, *runs.orders).deploy
 
 
 @pytest.mark.parametrize(("score", "scored_again"), [(0.8, True), (0.9, False)])
 def test_a_model_below_the_safety_minimum_cannot_slip_back_in(tmp_path, score, scored_again):
-    yard = Yard(quick_site(tmp_path, family_friendly={"minimum": 0.9}))
+    yard = Yard(quick_installation(tmp_path, family_friendly={"minimum": 0.9}))
     model = yard.deployed()
     submissions.update(yard.database, model, family_friendly_score=score)
-    retire.deactivate(yard.site, model, "Stopped.")
-    assert begin(yard.site, requests.request(yard.site, Action.REDEPLOY, model).order).score == scored_again
+    stopping.deactivate(yard.installation, model, "Stopped.")
+    assert (
+        begin(yard.installation, operations.request(yard.installation, Action.REDEPLOY, model).order).score
+        == scored_again
+    )
 
 
 def test_resubmitting_gives_one_new_version_of_the_same(http, runs, yard):
@@ -161,7 +168,7 @@ def test_a_request_that_airflow_cannot_follow_leaves_nothing_pending(http, runs,
     model = yard.deployed()
     runs.paused = True
     assert (post(http, model, "deactivate").status_code, yard.statuses(model)) == (409, ["deployed"])
-    retire.deactivate(yard.site, model, "Stopped.")
+    stopping.deactivate(yard.installation, model, "Stopped.")
     runs.paused, runs.broken = False, True
     assert (post(http, model, "redeploy").status_code, yard.statuses(model)) == (503, ["failed"])
 
@@ -177,7 +184,7 @@ def test_a_request_that_airflow_cannot_follow_leaves_nothing_pending(http, runs,
     ],
 )
 def test_a_refusal_says_what_to_do(http, yard, action, body, status, cause):
-    response = post(http, submitted(yard.site), action, **body)
+    response = post(http, submitted(yard.installation), action, **body)
     assert response.status_code == status
     assert cause in response.json()["detail"]
 
@@ -234,13 +241,13 @@ def test_an_unknown_name_or_test_is_a_404(http, call):
 
 
 def test_a_cancellation_stops_the_quantizer_and_the_other_targets(yard, monkeypatch):
-    job = job_for(submitted(yard.site, targets=["cpu", "l40s"]), target="cpu")
+    job = job_for(submitted(yard.installation, targets=["cpu", "l40s"]), target="cpu")
 
-    def cancel_meanwhile(site, job):
-        retire.fail(site, job.submission_id, "Cancelled.")
+    def cancel_meanwhile(installation, job):
+        stopping.fail(installation, job.submission_id, "Cancelled.")
 
     monkeypatch.setattr(quantize, "is_built", cancel_meanwhile)
-    with pytest.raises(Hopeless, match="became failed while it was being quantized"):
-        quantize.run_here(yard.site, job)
-    with pytest.raises(Hopeless, match="is failed"):
-        quantize.plan(yard.site, replace(job, target="l40s"))
+    with pytest.raises(NonRetryableError, match="became failed while it was being quantized"):
+        quantize.run_here(yard.installation, job)
+    with pytest.raises(NonRetryableError, match="is failed"):
+        quantize.plan(yard.installation, replace(job, target="l40s"))

@@ -10,13 +10,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from modelyard.errors import BadInput, Hopeless
-from modelyard.lifecycle.wishes import AbTest, Action, Protection
-from modelyard.records import ab_tests, lives, names, tables
-from modelyard.records.tables import now
-from modelyard.stages import gpus, lifecycle, requests, retire
+from modelyard.db import tables
+from modelyard.db.tables import now
+from modelyard.errors import BadInput, NonRetryableError
+from modelyard.lifecycle import ab_tests, activity, names, operations, scheduled_pass, stopping
+from modelyard.lifecycle.requests import AbTest, Action, ProtectionRequest
+from modelyard.pipeline import gpus
 from tests.lifecycle.yard import Yard, age
-from tests.support.sites import quick_site, submitted
+from tests.support.installations import quick_installation, submitted
 
 MAY_BECOME = {
     "pending": {"deployed", "failed"},
@@ -40,18 +41,18 @@ class Life(RuleBasedStateMachine):
         super().__init__()
         self.root = Path(tempfile.mkdtemp(prefix="modelyard-life-"))
         rules = {"caps": {"cpu": {"gpus": ROOM + 1, "reserve": 1}}, "ab_tests_at_once": 2}
-        self.site = quick_site(self.root, lifecycle=rules)
+        self.installation = quick_installation(self.root, lifecycle=rules)
         self.yard, self.database, self.rules = (
-            Yard(self.site),
-            self.site.database,
-            self.site.settings.lifecycle,
+            Yard(self.installation),
+            self.installation.database,
+            self.installation.settings.lifecycle,
         )
         first = self.yard.deployed()
         self.manifest = self.yard.manifest(first)
-        self.yard.deployed(), self.yard.deployed(), submitted(self.site)
+        self.yard.deployed(), self.yard.deployed(), submitted(self.installation)
 
     def teardown(self):
-        self.site.close()
+        self.installation.close()
         shutil.rmtree(self.root)
 
     def rows(self):
@@ -72,27 +73,27 @@ class Life(RuleBasedStateMachine):
     def arrive(self, submission_id):
         if self.yard.statuses(submission_id) == ["pending"]:
             try:
-                if not gpus.obstacle(self.site, submission_id):
+                if not gpus.obstacle(self.installation, submission_id):
                     self.yard.deploy(submission_id)
-            except Hopeless as error:
-                retire.fail(self.site, submission_id, str(error))
+            except NonRetryableError as error:
+                stopping.fail(self.installation, submission_id, str(error))
 
     @rule(submission_id=ids, action=st.sampled_from(sorted(set(Action) - {Action.ADD_TARGET})))
     def ask(self, submission_id, action):
         def command():
-            if requests.request(self.site, action, submission_id).order:
-                retire.clean_up(self.site, submission_id)
+            if operations.request(self.installation, action, submission_id).order:
+                stopping.clean_up(self.installation, submission_id)
 
         self.twice(command)
 
     @rule(submission_id=ids, with_an_end=st.booleans())
     def protect(self, submission_id, with_an_end):
-        wish = Protection(until=now().timestamp() + 3600 if with_an_end else None)
-        self.twice(lambda: requests.protect(self.site, submission_id, wish))
+        wish = ProtectionRequest(until=now().timestamp() + 3600 if with_an_end else None)
+        self.twice(lambda: operations.protect(self.installation, submission_id, wish))
 
     @rule(submission_id=ids)
     def unprotect(self, submission_id):
-        self.twice(lambda: requests.unprotect(self.site, submission_id))
+        self.twice(lambda: operations.unprotect(self.installation, submission_id))
 
     @rule(name=few_names, submission_id=ids)
     def promote(self, name, submission_id):
@@ -109,26 +110,26 @@ class Life(RuleBasedStateMachine):
     )
     def add_test(self, name, pair, stops):
         test = AbTest(name=name, submissions=pair, hours=50, deactivate=pair[:stops])
-        self.twice(lambda: lifecycle.add_test(self.site, test))
+        self.twice(lambda: scheduled_pass.add_test(self.installation, test))
 
     @rule(name=st.sampled_from("abc"))
     def end_test(self, name):
         def command():
-            for submission_id in lifecycle.end_test(self.site, name).deactivated:
-                retire.clean_up(self.site, submission_id)
+            for submission_id in scheduled_pass.end_test(self.installation, name).deactivated:
+                stopping.clean_up(self.installation, submission_id)
 
         self.twice(command)
 
     @rule(hours=st.sampled_from([2, 80, 200]), latecomer=st.none() | ids)
     def run_lifecycle(self, hours, latecomer):
-        age(self.site, hours)
+        age(self.installation, hours)
         before = self.rows()
-        planned = lifecycle.plan(self.site, dry_run=True)
+        planned = scheduled_pass.plan(self.installation, dry_run=True)
         assert self.rows() == before
         if latecomer:
             self.protect(latecomer, with_an_end=False)
-        kept = [key for key, model in lives.models(self.database).items() if _is_kept_by_hand(model)]
-        taken = lifecycle.carry_out(self.site, planned)
+        kept = [key for key, model in activity.models(self.database).items() if _is_kept_by_hand(model)]
+        taken = scheduled_pass.carry_out(self.installation, planned)
         assert set(self.yard.statuses(*kept)) <= {"protected"}
         assert latecomer or taken == planned.steps
 

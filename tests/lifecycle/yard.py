@@ -5,12 +5,14 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from modelyard.records import artifacts, submissions, tables
-from modelyard.records.status import Status, change_status
-from modelyard.records.views import get_record
-from modelyard.serving.interface import Owner, Role, Service, ServiceStatus, State
-from modelyard.stages import lifecycle
-from tests.support.sites import submitted
+from modelyard.artifacts import references
+from modelyard.db import tables
+from modelyard.lifecycle import scheduled_pass
+from modelyard.platforms.interface import Owner, Role, Service, ServiceStatus, State
+from modelyard.submissions import submissions
+from modelyard.submissions.record import get_record
+from modelyard.submissions.status import Status, change_status
+from tests.support.installations import submitted
 
 
 class NamedServices(dict):
@@ -25,12 +27,12 @@ class NamedServices(dict):
 
 
 class Yard:
-    def __init__(self, site):
-        self.site, self.database = site, site.database
-        site.serving = NamedServices()
+    def __init__(self, installation):
+        self.installation, self.database = installation, installation.database
+        installation.serving = NamedServices()
 
     def deployed(self, name="tiny", **fields):
-        submission_id = submitted(self.site, name, **fields)
+        submission_id = submitted(self.installation, name, **fields)
         self.deploy(submission_id)
         return submission_id
 
@@ -38,12 +40,12 @@ class Yard:
         self.manifest(submission_id).parent.mkdir(parents=True, exist_ok=True)
         self.manifest(submission_id).touch()
         name = submissions.load(self.database, submission_id).service_name
-        self.site.serving[name] = Service(name, Role.LIVE, Owner("yard", submission_id))
+        self.installation.serving[name] = Service(name, Role.LIVE, Owner("yard", submission_id))
         change_status(self.database, submission_id, Status.DEPLOYED, "Deployed by a test.")
 
     def manifest(self, submission_id):
         target = submissions.load(self.database, submission_id).targets[0]
-        return Path(artifacts.placement(self.database, submission_id, target).uri) / "manifest.json"
+        return Path(references.placement(self.database, submission_id, target).uri) / "manifest.json"
 
     def record(self, submission_id):
         return get_record(self.database, submission_id)
@@ -52,21 +54,23 @@ class Yard:
         return [submissions.load(self.database, each).status for each in submission_ids]
 
     def served(self):
-        return {service.owner.submission_id for service in self.site.serving.list()}
+        return {service.owner.submission_id for service in self.installation.serving.list()}
 
     def configure(self, **changes):
-        settings = self.site.settings
+        settings = self.installation.settings
         changed = type(settings.lifecycle)(**settings.lifecycle.model_dump() | changes)
-        self.site.settings = settings.model_copy(update={"lifecycle": changed})
+        self.installation.settings = settings.model_copy(update={"lifecycle": changed})
 
     def run_lifecycle(self):
-        steps = lifecycle.carry_out(self.site, lifecycle.plan(self.site, dry_run=False))
+        steps = scheduled_pass.carry_out(
+            self.installation, scheduled_pass.plan(self.installation, dry_run=False)
+        )
         return [(step.action, step.subject) for step in steps]
 
 
-def age(site, hours):
+def age(installation, hours):
     """Let time pass, by moving what the lifecycle reads into the past."""
-    with site.database.write(lock="test") as connection:
+    with installation.database.write(lock="test") as connection:
         for table in (tables.submissions, tables.protections, tables.ab_tests):
             moments = [column for column in table.c if isinstance(column.type, tables.Moment)]
             for row in connection.execute(table.select()).mappings().all():

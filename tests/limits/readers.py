@@ -7,16 +7,16 @@ import signal
 
 import psutil
 
-from modelyard.battles.files import read_battles
 from modelyard.chat.client import classify
 from modelyard.chat.conversation import MAX_CHARACTERS, MAX_MESSAGES
 from modelyard.chat.prompt import PromptBuilder
 from modelyard.errors import ModelyardError
-from modelyard.profiling.events import Answer, BrokenReply
-from modelyard.safety.conversations import load_conversations
+from modelyard.measure.profiling.events import Answer, BrokenReply
+from modelyard.measure.safety.conversations import load_conversations
+from modelyard.ranking.importing.files import read_battles
 from modelyard.settings.schema import load_settings
-from modelyard.submission.files import read_submission
-from modelyard.submission.schema import parse_submission
+from modelyard.submissions.files import read_submission
+from modelyard.submissions.schema import parse_submission
 from quantizer.checkpoint.repo import open_repo
 from quantizer.errors import BadInput
 from quantizer.quality.calibration import read_calibration

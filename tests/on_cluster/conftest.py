@@ -6,19 +6,19 @@ import secrets
 import pytest
 from kubernetes import config
 
-from modelyard.cluster.kserve import KServe
-from modelyard.cluster.templates import overlay
-from modelyard.settings.pools import BUILT_IN
+from modelyard.platforms.kubernetes.kserve import KServe
+from modelyard.platforms.kubernetes.templates import overlay
+from modelyard.platforms.pools import BUILT_IN
 from modelyard.settings.schema import Settings
-from tests.cluster.builders import OWNER
 from tests.on_cluster.harness import real_model
 from tests.on_cluster.harness.admin import Cluster
 from tests.on_cluster.harness.controller import running_controller
 from tests.on_cluster.harness.ingress import running_ingress
 from tests.on_cluster.harness.installation import running_installation
+from tests.platforms.kubernetes.builders import OWNER
 from tests.support.hub import running_hub
+from tests.support.installations import SHORT, tiny_classifier
 from tests.support.servers import running_minio
-from tests.support.sites import SHORT, tiny_classifier
 
 RANKER = "tests/ranker"
 AWKWARD_TEXT = "{{ x }} {% $(HF_TOKEN) "
@@ -65,7 +65,7 @@ def hub(cluster):
 
 
 @pytest.fixture(scope="session")
-def site_settings(cluster, minio, hub, ingress):
+def cluster_settings(cluster, minio, hub, ingress):
     """What an operator of this cluster would write in modelyard.toml."""
     short = {"cpus": 2, "airflow_slots": 4, "sweep": {"batches": [1, 2], "samples": 4}}
     return {
@@ -88,8 +88,8 @@ def site_settings(cluster, minio, hub, ingress):
 
 
 @pytest.fixture(scope="session")
-def settings(site_settings):
-    return Settings.model_validate(site_settings)
+def settings(cluster_settings):
+    return Settings.model_validate(cluster_settings)
 
 
 @pytest.fixture(scope="session")
@@ -107,14 +107,14 @@ def serving(client, settings, ingress):
 
 
 @pytest.fixture(scope="session")
-def installation(tmp_path_factory, site_settings, cluster, minio, postgres, hub, ingress):
+def installation(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, ingress):
     root = tmp_path_factory.mktemp("installation")
     hub.repos["tests/classifier"] = tiny_classifier(root / "models/classifier")
     hub.repos[RANKER] = tiny_classifier(root / "models/ranker", labels=["reward"])
     hub.gated |= {"tests/classifier", RANKER}
     servers = {"minio": minio, "postgres": postgres, "hub": hub, "ingress": ingress}
-    spare = BUILT_IN["cpu"] | site_settings["pools"]["cpu"] | {"gpu_resource": "", "s0_scheme": "fp8"}
-    settings = overlay(site_settings, {"database_url": postgres.new_database(), "pools": {"spare": spare}})
+    spare = BUILT_IN["cpu"] | cluster_settings["pools"]["cpu"] | {"gpu_resource": "", "s0_scheme": "fp8"}
+    settings = overlay(cluster_settings, {"database_url": postgres.new_database(), "pools": {"spare": spare}})
     with running_installation(
         root, settings, kubeconfig=cluster.airflows_kubeconfig(), **servers
     ) as installation:

@@ -3,28 +3,30 @@ import json
 import pytest
 from kubernetes.config import kube_config
 
-from modelyard.doctor.cluster import check_cluster
+from modelyard.platforms.kubernetes.checks import check_cluster
 from modelyard.settings.schema import Settings
-from tests.support.sites import environment_for, modelyard
+from tests.support.installations import environment_for, modelyard
 
 
 @pytest.fixture
-def as_admin(cluster, site_settings, monkeypatch):
+def as_admin(cluster, cluster_settings, monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     monkeypatch.setattr(kube_config, "KUBE_CONFIG_DEFAULT_LOCATION", cluster.kubeconfig)
 
     def examine(**kubernetes):
-        given = site_settings | {"kubernetes": site_settings["kubernetes"] | kubernetes}
+        given = cluster_settings | {"kubernetes": cluster_settings["kubernetes"] | kubernetes}
         return {finding.name: finding for finding in check_cluster(Settings(**given))}
 
     return examine
 
 
 def test_under_the_shipped_role_all_is_well_and_the_rest_is_skipped(
-    cluster, site_settings, minio, hub, tmp_path
+    cluster, cluster_settings, minio, hub, tmp_path
 ):
     (tmp_path / "kubeconfig").write_text(json.dumps(cluster.airflows_kubeconfig()))
-    environment = environment_for(tmp_path, **site_settings | {"artifacts_url": f"s3://{minio.new_bucket()}"})
+    environment = environment_for(
+        tmp_path, **cluster_settings | {"artifacts_url": f"s3://{minio.new_bucket()}"}
+    )
     environment |= minio.environment | hub.environment | {"KUBECONFIG": str(tmp_path / "kubeconfig")}
     environment |= {"HF_HOME": str(tmp_path), "HF_TOKEN": "", "KUBERNETES_SERVICE_HOST": ""}
 

@@ -7,9 +7,9 @@ import pytest
 
 from quantizer.manifest import artifact_key
 from quantizer.schemes import Scheme
+from tests.support.installations import SHORT
 from tests.support.models import tiny_model
 from tests.support.servers import wait_for
-from tests.support.sites import SHORT
 
 CPU = {"gpu_name": "CPU", "memory_gib": 32, "gpu_resource": "", "airflow_pool": "modelyard_cpu"}
 

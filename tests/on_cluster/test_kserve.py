@@ -6,13 +6,13 @@ import httpx
 import pytest
 from kubernetes.client import ApiException, CoreV1Api
 
-from modelyard.cluster.api import PERMISSIONS, Api
-from modelyard.cluster.kserve import KServe
-from modelyard.errors import Hopeless
-from modelyard.serving.interface import Role, Service, State
-from modelyard.settings.kubernetes import KubernetesSettings
-from tests.cluster.builders import OWNER, quantizer, service_spec
+from modelyard.errors import NonRetryableError
+from modelyard.platforms.interface import Role, Service, State
+from modelyard.platforms.kubernetes.api import PERMISSIONS, Api
+from modelyard.platforms.kubernetes.kserve import KServe
+from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from tests.on_cluster.harness.admin import AIRFLOW_ACCOUNT, NAMESPACE
+from tests.platforms.kubernetes.builders import OWNER, quantizer, service_spec
 from tests.support.models import tiny_model
 from tests.support.servers import wait_for
 
@@ -47,7 +47,7 @@ def test_the_shipped_role_grants_what_we_use_and_nothing_else(cluster, client):
     assert granted == {(*resource, verb) for resource, verbs in PERMISSIONS.items() for verb in verbs}
     with pytest.raises(ApiException, match=f"{AIRFLOW_ACCOUNT}.* cannot list"):
         CoreV1Api(client).list_namespaced_secret(NAMESPACE)
-    with pytest.raises(Hopeless, match=r"cannot list.*rbac\.yaml"):
+    with pytest.raises(NonRetryableError, match=r"cannot list.*rbac\.yaml"):
         Api(client, "default").pods("")
 
 
@@ -86,7 +86,7 @@ def test_another_installations_service_is_neither_seen_nor_touched(client, setti
     other = KServe(client, settings, "ffff0000", {})
 
     other.delete(PENDING.name)
-    with pytest.raises(Hopeless, match="not this installation's"):
+    with pytest.raises(NonRetryableError, match="not this installation's"):
         other.create(PENDING)
 
     assert (other.list(), other.status(PENDING.name).state) == ([], State.ABSENT)
@@ -99,10 +99,10 @@ def test_a_misspelt_field_is_refused_by_name(client, settings):
     )
     careless = settings.model_copy(update={"kubernetes": kubernetes})
 
-    with pytest.raises(Hopeless, match="nodeSelecter"):
+    with pytest.raises(NonRetryableError, match="nodeSelecter"):
         KServe(client, careless, OWNER.installation, {}).create(service_spec(name="misspelt"))
-    with pytest.raises(Hopeless, match="nodeSelecter"):
-        Api(client, NAMESPACE).check_pod(quantizer(site=careless))
+    with pytest.raises(NonRetryableError, match="nodeSelecter"):
+        Api(client, NAMESPACE).check_pod(quantizer(given=careless))
 
 
 def test_a_missing_artifact_fails_with_the_downloads_error_and_its_repair_serves(serving, minio, tmp_path):

@@ -4,9 +4,9 @@ import httpx
 import pytest
 import yaml
 
-from modelyard.cluster.jobs import quantize_pod
-from modelyard.cluster.templates import overlay
-from modelyard.serving.interface import Owner
+from modelyard.platforms.interface import Owner
+from modelyard.platforms.kubernetes.jobs import quantize_pod
+from modelyard.platforms.kubernetes.templates import overlay
 from modelyard.settings.schema import Settings
 from tests.on_cluster.harness.admin import MANIFESTS, NAMESPACE
 

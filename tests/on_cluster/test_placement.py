@@ -1,7 +1,7 @@
 import pytest
 
-from modelyard.cluster.diagnosis import Outlook, condition, diagnose
-from tests.cluster.builders import OWNER, quantizer, service_spec
+from modelyard.platforms.kubernetes.diagnosis import Outlook, condition, diagnose
+from tests.platforms.kubernetes.builders import OWNER, quantizer, service_spec
 from tests.support.servers import wait_for
 
 ANOTHER = {"a100": "l40s", "l40s": "mi300x", "mi300x": "a100"}

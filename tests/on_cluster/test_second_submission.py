@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cluster.builders import container
 from tests.on_cluster.conftest import RANKER
+from tests.platforms.kubernetes.builders import container
+from tests.support.installations import SHORT, modelyard
 from tests.support.models import tiny_model
 from tests.support.servers import wait_for
-from tests.support.sites import SHORT, modelyard
 
 IN_A_POD = {"kubernetes": {"profile_in_pod": True}}
 ENDLESS = {"pools": {"cpu": {"sweep": {"samples": 100_000}}}}

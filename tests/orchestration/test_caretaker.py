@@ -3,9 +3,9 @@ import sqlalchemy as sa
 from airflow.models.dag import DagModel
 from sqlalchemy.orm import Session
 
-from modelyard.orchestration.caretaker import files_of
 from modelyard.orchestration.generator import shard_of
-from modelyard.submission import ids
+from modelyard.orchestration.internals.caretaker import files_of
+from modelyard.submissions import ids
 
 
 @pytest.fixture

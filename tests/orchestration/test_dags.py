@@ -12,11 +12,11 @@ from airflow.serialization.serialized_objects import DagSerialization
 from modelyard.orchestration.generator import roads
 from modelyard.orchestration.preload import for_tasks
 from modelyard.packaged import DAGS
-from modelyard.records import shapes, submissions
-from modelyard.records.status import Status, change_status
 from modelyard.settings.schema import Settings
-from modelyard.submission.schema import Submission
-from tests.support.sites import environment_for, quick_settings, quick_site, submitted
+from modelyard.submissions import shapes, submissions
+from modelyard.submissions.schema import Submission
+from modelyard.submissions.status import Status, change_status
+from tests.support.installations import environment_for, quick_installation, quick_settings, submitted
 
 
 def dags_in(path, monkeypatch):
@@ -29,9 +29,9 @@ def dags_in(path, monkeypatch):
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
+def installation(tmp_path, monkeypatch):
     monkeypatch.setenv("MODELYARD_SETTINGS", environment_for(tmp_path)["MODELYARD_SETTINGS"])
-    return quick_site(tmp_path)
+    return quick_installation(tmp_path)
 
 
 def ids_of(settings, *shard):
@@ -39,8 +39,8 @@ def ids_of(settings, *shard):
 
 
 @pytest.mark.parametrize("path", sorted(DAGS.glob("*.py")), ids=lambda path: path.stem)
-def test_every_dag_keeps_the_house_rules(path, site, monkeypatch):
-    submitted(site, targets=["cpu", "l40s"])
+def test_every_dag_keeps_the_house_rules(path, installation, monkeypatch):
+    submitted(installation, targets=["cpu", "l40s"])
     assert "airflow" in path.read_text().lower(), "Airflow skips a file that never names it"
     (dag,) = dags_in(path, monkeypatch).values()
     dag.validate()
@@ -53,8 +53,8 @@ def test_every_dag_keeps_the_house_rules(path, site, monkeypatch):
         assert task.execution_timeout, f"{task.task_id} needs a timeout"
 
 
-def test_both_platforms_have_the_same_graph(site, tmp_path, monkeypatch):
-    for each in (site, quick_site(tmp_path, platform="kubernetes")):
+def test_both_platforms_have_the_same_graph(installation, tmp_path, monkeypatch):
+    for each in (installation, quick_installation(tmp_path, platform="kubernetes")):
         submitted(each, targets=["a100", "mi300x"])
     local, cluster = (
         {task.task_id: task.downstream_task_ids for task in dag.tasks}
@@ -64,8 +64,8 @@ def test_both_platforms_have_the_same_graph(site, tmp_path, monkeypatch):
     assert [name for name, downstream in local.items() if not downstream] == ["finish"]
 
 
-def test_whatever_borrows_a_gpu_does_so_within_one_slot_of_its_pool(tmp_path, site, monkeypatch):
-    submitted(quick_site(tmp_path, platform="kubernetes"), targets=["a100"])
+def test_whatever_borrows_a_gpu_does_so_within_one_slot_of_its_pool(tmp_path, installation, monkeypatch):
+    submitted(quick_installation(tmp_path, platform="kubernetes"), targets=["a100"])
     (dag,) = dags_in(DAGS / "submissions.py", monkeypatch).values()
     pools = {task.task_id: task.pool for task in dag.tasks if "a100" in task.task_id}
     assert pools == {
@@ -74,15 +74,15 @@ def test_whatever_borrows_a_gpu_does_so_within_one_slot_of_its_pool(tmp_path, si
     }
 
 
-def test_the_form_explains_every_field(site, monkeypatch):
+def test_the_form_explains_every_field(installation, monkeypatch):
     params = dags_in(DAGS / "submit.py", monkeypatch)["modelyard_submit"].params
     for name in Submission.model_fields:
         assert params.get_param(name).schema["title"]
         assert params.get_param(name).description
 
 
-def test_parsing_imports_nothing_heavy(site, tmp_path):
-    submitted(site)
+def test_parsing_imports_nothing_heavy(installation, tmp_path):
+    submitted(installation)
     script = "import runpy, sys\nfor path in sys.argv[1:]: runpy.run_path(path)\nprint(*sys.modules)"
     command = [sys.executable, "-c", script, *DAGS.glob("*.py")]
     loaded = set(subprocess.check_output(command, env=environment_for(tmp_path), text=True).split())
@@ -103,49 +103,49 @@ def test_preloading_spares_the_scheduler_torch(tmp_path):
     assert "torch" not in loaded
 
 
-def test_a_bad_row_costs_only_its_own_dag(site):
-    good, *bad = (submitted(site) for _ in range(3))
-    submissions.update(site.database, bad[0], shape={"format": 99})
+def test_a_bad_row_costs_only_its_own_dag(installation):
+    good, *bad = (submitted(installation) for _ in range(3))
+    submissions.update(installation.database, bad[0], shape={"format": 99})
     submissions.update(
-        site.database, bad[1], shape={"platform": "local", "quantization": "s0", "targets": []}
+        installation.database, bad[1], shape={"platform": "local", "quantization": "s0", "targets": []}
     )
-    assert ids_of(site.settings) == {good}
+    assert ids_of(installation.settings) == {good}
 
 
-def test_an_outage_removes_no_dag(site, tmp_path):
-    submission_id = submitted(site)
-    ids_of(site.settings)
+def test_an_outage_removes_no_dag(installation, tmp_path):
+    submission_id = submitted(installation)
+    ids_of(installation.settings)
     (tmp_path / "garbage").write_text("not a database" * 100)
     assert ids_of(Settings(**quick_settings(tmp_path, database_url=f"sqlite:///{tmp_path}/garbage"))) == {
         submission_id
     }
 
 
-def test_a_finished_submission_loses_its_dag_after_the_retention(site, tmp_path):
-    live, finished = submitted(site), submitted(site)
-    change_status(site.database, finished, Status.FAILED, "Broken.")
-    assert ids_of(site.settings) == {live, finished}
+def test_a_finished_submission_loses_its_dag_after_the_retention(installation, tmp_path):
+    live, finished = submitted(installation), submitted(installation)
+    change_status(installation.database, finished, Status.FAILED, "Broken.")
+    assert ids_of(installation.settings) == {live, finished}
     assert ids_of(Settings(**quick_settings(tmp_path, dag_retention_days=0))) == {live}
 
 
-def test_only_a_finished_submission_of_ours_expires(site):
-    live, finished = submitted(site), submitted(site)
-    change_status(site.database, finished, Status.FAILED, "Broken.")
+def test_only_a_finished_submission_of_ours_expires(installation):
+    live, finished = submitted(installation), submitted(installation)
+    change_status(installation.database, finished, Status.FAILED, "Broken.")
     stale = [live, finished, "of-another-installation_v1"]
-    assert shapes.expired(site.database, timedelta(0), stale) == [finished]
-    assert shapes.expired(site.database, timedelta(days=1), stale) == []
+    assert shapes.expired(installation.database, timedelta(0), stale) == [finished]
+    assert shapes.expired(installation.database, timedelta(days=1), stale) == []
 
 
-def test_a_starting_task_builds_only_its_own_dag(site, monkeypatch):
-    wanted, _ = submitted(site), submitted(site)
+def test_a_starting_task_builds_only_its_own_dag(installation, monkeypatch):
+    wanted, _ = submitted(installation), submitted(installation)
     monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", f"modelyard__{wanted}")
-    assert ids_of(site.settings) == {wanted}
+    assert ids_of(installation.settings) == {wanted}
     # Its run may have begun before the files were sharded anew.
-    assert ids_of(site.settings, 0, 2) == ids_of(site.settings, 1, 2) == {wanted}
+    assert ids_of(installation.settings, 0, 2) == ids_of(installation.settings, 1, 2) == {wanted}
 
 
-def test_shards_share_the_submissions_out(site):
-    everything = {submitted(site) for _ in range(8)}
-    one, other = ids_of(site.settings, 0, 2), ids_of(site.settings, 1, 2)
+def test_shards_share_the_submissions_out(installation):
+    everything = {submitted(installation) for _ in range(8)}
+    one, other = ids_of(installation.settings, 0, 2), ids_of(installation.settings, 1, 2)
     assert one | other == everything
     assert one and other and not one & other  # noqa: PT018

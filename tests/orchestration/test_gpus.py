@@ -1,14 +1,14 @@
 import asyncio
 
 from modelyard.orchestration import gpus
-from tests.support.sites import environment_for, quick_site, submitted
+from tests.support.installations import environment_for, quick_installation, submitted
 
 
 def test_a_slip_in_the_settings_keeps_the_queue_waiting_until_it_is_mended(tmp_path, monkeypatch):
     async def mend(_seconds):
         pauses.append(environment_for(tmp_path))
 
-    pauses, trigger = [], gpus.TurnHasCome(submitted(quick_site(tmp_path)))
+    pauses, trigger = [], gpus.GpuCapacityTrigger(submitted(quick_installation(tmp_path)))
     monkeypatch.setenv("MODELYARD_SETTINGS", environment_for(tmp_path, lifecycel={})["MODELYARD_SETTINGS"])
     monkeypatch.setattr(gpus.asyncio, "sleep", mend)
 

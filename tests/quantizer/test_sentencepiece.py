@@ -38,7 +38,7 @@ def test_the_quantizers_extra_is_enough_to_check_the_model(source, tmp_path):
 def test_the_gateways_extra_is_enough_to_load_the_artifacts_tokenizer(source, tmp_path):
     quantize(source, tmp_path / "out")
     script = (
-        "from modelyard.tokenizer import load_tokenizer;"
+        "from modelyard.chat.tokenizer import load_tokenizer;"
         f"print(load_tokenizer('out').encode({TEXT!r}, add_special_tokens=False))"
     )
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.airflow import running_airflow
+from tests.support.installations import environment_for, processes_of, quick_installation, tiny_submission
 from tests.support.servers import free_port
-from tests.support.sites import environment_for, processes_of, quick_site, tiny_submission
 
 
 @pytest.fixture(scope="package")
@@ -36,9 +36,9 @@ def airflow(root):
 
 
 @pytest.fixture(scope="package")
-def site(root, airflow):
+def installation(root, airflow):
     """The same installation, seen from the test's own process."""
-    return quick_site(root)
+    return quick_installation(root)
 
 
 @pytest.fixture(scope="package")

@@ -1,5 +1,5 @@
 from modelyard.doctor.airflow import check_airflow
-from modelyard.remote.airflow import Airflow
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.settings.schema import Settings
 
 
@@ -7,8 +7,8 @@ def examine(airflow, settings):
     return {finding.name: finding for finding in check_airflow(settings, lambda: Airflow(**airflow.login))}
 
 
-def test_doctor_finds_the_dag_and_the_pool(airflow, site):
-    found = examine(airflow, site.settings)
+def test_doctor_finds_the_dag_and_the_pool(airflow, installation):
+    found = examine(airflow, installation.settings)
     assert found["airflow"].status == "ok"
     assert found["airflow pools"].detail == "Slots: modelyard_local 1."
 

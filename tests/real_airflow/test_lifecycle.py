@@ -1,17 +1,17 @@
 from datetime import timedelta
 
-from modelyard.records import submissions
-from modelyard.records.tables import now
-from modelyard.stages.retire import fail
-from tests.support.sites import submitted
+from modelyard.db.tables import now
+from modelyard.lifecycle.stopping import fail
+from modelyard.submissions import submissions
+from tests.support.installations import submitted
 
 DAG = "modelyard_lifecycle"
 
 
-def test_a_dry_run_names_the_teardown_that_the_next_run_carries_out(airflow, site, deployed):
-    forgotten = submitted(site, "forgotten", model={"seed": 7})
-    fail(site, forgotten, "Cancelled.")
-    submissions.update(site.database, forgotten, status_at=now() - timedelta(days=10))
+def test_a_dry_run_names_the_teardown_that_the_next_run_carries_out(airflow, installation, deployed):
+    forgotten = submitted(installation, "forgotten", model={"seed": 7})
+    fail(installation, forgotten, "Cancelled.")
+    submissions.update(installation.database, forgotten, status_at=now() - timedelta(days=10))
 
     misspelt = airflow.start(DAG, {"dry-run": True})
     assert airflow.outcome(DAG, misspelt) == "failed"

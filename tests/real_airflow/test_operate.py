@@ -4,9 +4,9 @@ import json
 import pytest
 import tomlkit
 
-from modelyard.submission import ids
+from modelyard.submissions import ids
+from tests.support.installations import modelyard
 from tests.support.servers import wait_for
-from tests.support.sites import modelyard
 
 
 def command(airflow, *arguments):
@@ -61,7 +61,7 @@ def test_a_refusal_reaches_the_command_line_as_bad_input(airflow, deployed):
 
 @pytest.mark.servers
 def test_a_submission_waits_for_a_full_pool_and_can_be_cancelled_redeployed_and_torn_down(
-    root, airflow, site, deployed
+    root, airflow, installation, deployed
 ):
     def deferred(dag_id, run_id):
         def state():
@@ -92,5 +92,5 @@ def test_a_submission_waits_for_a_full_pool_and_can_be_cancelled_redeployed_and_
     assert airflow.outcome("modelyard_operate", run_id) == "success"
     statuses = [each["status"] for each in airflow.record(second)["status_history"]]
     assert statuses == ["pending", "failed", "pending", "deployed", "torndown"]
-    assert [service.name for service in site.serving.list()] == [ids.service_name(deployed)]
+    assert [service.name for service in installation.serving.list()] == [ids.service_name(deployed)]
     assert command(airflow, "lifecycle") == []

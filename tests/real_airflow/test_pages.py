@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.installations import tiny_submission
 from tests.support.servers import program, wait_for
-from tests.support.sites import tiny_submission
 
 pytestmark = pytest.mark.servers
 

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from modelyard.errors import BadInput
+from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
 from modelyard.packaged import EXAMPLES
-from modelyard.remote.airflow import SUBMIT_DAG, Airflow
+from tests.support.installations import modelyard, submission_file
 from tests.support.servers import wait_for
-from tests.support.sites import modelyard, submission_file
 
 pytestmark = pytest.mark.servers
 

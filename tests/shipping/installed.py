@@ -51,12 +51,12 @@ class Environment:
     def __init__(self, folder, extra, wheel=None):
         venv.create(folder, symlinks=True)
         self.bin = folder / "bin"
-        self.site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+        self.installation = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
         ours = Path(sysconfig.get_path("purelib"))
         records = (metadata.distribution(name).read_text("RECORD") for name in brought(listed(extra)))
         tops = {line.split(",")[0].split("/")[0] for record in records for line in record.splitlines()}
         for name in tops - {"..", "__pycache__"}:
-            (self.site / name).symlink_to(ours / name)
+            (self.installation / name).symlink_to(ours / name)
         if wheel:
             pip = [sys.executable, "-m", "pip", "--python", self.bin / "python"]
             subprocess.run(
@@ -73,7 +73,7 @@ class Environment:
         return done
 
     def has(self, package):
-        return (self.site / package).exists()
+        return (self.installation / package).exists()
 
     def airflow_finds(self, home, **variables):
         variables |= {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}

@@ -6,12 +6,12 @@ import tomllib
 import pytest
 import yaml
 
-from modelyard.cluster import images
-from modelyard.cluster.api import PERMISSIONS
-from modelyard.cluster.workloads import GROUP_ID, USER_ID
-from modelyard.doctor.cluster import AIRFLOW_ACCOUNT
-from modelyard.settings.kubernetes import KubernetesSettings
-from modelyard.settings.pools import Pool
+from modelyard.platforms.kubernetes import images
+from modelyard.platforms.kubernetes.api import PERMISSIONS
+from modelyard.platforms.kubernetes.checks import AIRFLOW_ACCOUNT
+from modelyard.platforms.kubernetes.settings import KubernetesSettings
+from modelyard.platforms.kubernetes.workloads import GROUP_ID, USER_ID
+from modelyard.platforms.pools import Pool
 from modelyard.settings.schema import Settings, load_settings
 from tests.shipping.installed import ROOT
 

@@ -6,8 +6,8 @@ import sys
 import sqlalchemy as sa
 
 from tests.quantizer.jobs import edit_json
+from tests.support.installations import environment_for, modelyard, quick_installation, submission_file
 from tests.support.models import tiny_model
-from tests.support.sites import environment_for, modelyard, quick_site, submission_file
 
 
 def contents(folder):
@@ -15,17 +15,17 @@ def contents(folder):
 
 
 def test_a_run_refuses_its_database(tmp_path):
-    site = quick_site(tmp_path)
-    with site.database.write(lock="schema") as connection:
+    installation = quick_installation(tmp_path)
+    with installation.database.write(lock="schema") as connection:
         connection.execute(sa.text("UPDATE modelyard_version SET version_num = '9999'"))
 
     done = modelyard("run", submission_file(tmp_path), env=environment_for(tmp_path), check=1)
 
     [line] = done.stderr.splitlines()
     assert "written by a newer Modelyard" in line
-    with site.database.read() as connection:
+    with installation.database.read() as connection:
         assert connection.scalar(sa.text("SELECT count(*) FROM submission_results")) == 0
-    site.close()
+    installation.close()
 
 
 def test_the_quantizer_neither_reuses_nor_replaces_its_artifact(tmp_path):

@@ -11,9 +11,9 @@ from functools import cache
 import pytest
 
 from tests.shipping.installed import ROOT, STANDING_DAGS, Environment
+from tests.support.installations import environment_for
 from tests.support.models import tiny_model
 from tests.support.servers import free_port
-from tests.support.sites import environment_for
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +88,7 @@ def test_the_documented_setting_gives_an_airflow_without_torch_each_dag_and_the_
     found = airflow.airflow_finds(tmp_path, **{name: value})
 
     assert not airflow.has("torch")
-    assert found["package"].startswith(str(airflow.site))
+    assert found["package"].startswith(str(airflow.installation))
     assert found["dags"] == [*STANDING_DAGS, "theirs"]
     assert found["plugins"].count("modelyard") == 1
     assert (tmp_path / "state/modelyard.db").exists(), "the generator should have migrated a database"

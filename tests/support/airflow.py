@@ -4,10 +4,10 @@ import contextlib
 import json
 import secrets
 
-from modelyard.remote.airflow import SUBMIT_DAG, Airflow
-from modelyard.submission import ids
+from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
+from modelyard.submissions import ids
+from tests.support.installations import modelyard
 from tests.support.servers import free_port, wait_for
-from tests.support.sites import modelyard
 
 
 class RunningAirflow(Airflow):

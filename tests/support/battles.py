@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 
-from modelyard.battles.files import read_battles
-from modelyard.battles.importing import import_battles
-from modelyard.ratings.tally import tally
-from modelyard.records.battles import submission_ids
-from modelyard.records.ratings import rate_all
-from modelyard.records.tables import submissions
-from tests.support.sites import submitted
+from modelyard.db.tables import submissions
+from modelyard.ranking.battles import submission_ids
+from modelyard.ranking.importing.files import read_battles
+from modelyard.ranking.importing.importing import import_battles
+from modelyard.ranking.ratings.stored import rate_all
+from modelyard.ranking.ratings.tally import tally
+from tests.support.installations import submitted
 
 WINNERS = ("model_a", "model_b", "tie")
 
@@ -42,27 +42,29 @@ def battles_file(path, *scores):
     return path
 
 
-def import_file(site, path, **options):
-    found = read_battles(path, submission_ids(site.database))
-    return import_battles(site.database, found, site.settings.ratings, **options)
+def import_file(installation, path, **options):
+    found = read_battles(path, submission_ids(installation.database))
+    return import_battles(installation.database, found, installation.settings.ratings, **options)
 
 
-def import_and_rate(site, *scores):
-    import_file(site, battles_file(site.settings.home.parent / "battles.csv", *scores), as_new=True)
-    return rate_all(site.database, site.settings.ratings)
+def import_and_rate(installation, *scores):
+    import_file(
+        installation, battles_file(installation.settings.home.parent / "battles.csv", *scores), as_new=True
+    )
+    return rate_all(installation.database, installation.settings.ratings)
 
 
-def on_record(site, names):
+def on_record(installation, names):
     """Add copies of one real submission under the ids `names`, which is quicker than taking each in."""
-    original = submissions.c.submission_id == submitted(site)
-    with site.database.write(lock="test") as connection:
+    original = submissions.c.submission_id == submitted(installation)
+    with installation.database.write(lock="test") as connection:
         row = connection.execute(submissions.select().where(original)).one()._asdict()
         unique = ("submission_id", "service_name", "intake_key")
         connection.execute(submissions.insert(), [row | dict.fromkeys(unique, name) for name in names])
 
 
-def row_of(site, submission_id):
-    with site.database.read() as connection:
+def row_of(installation, submission_id):
+    with installation.database.read() as connection:
         return connection.execute(
             submissions.select().where(submissions.c.submission_id == submission_id)
         ).one()

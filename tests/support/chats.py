@@ -6,9 +6,9 @@ from pathlib import Path
 
 from modelyard.chat.conversation import Conversation
 from modelyard.chat.path import Chat
-from modelyard.submission.formatter import Formatter
-from modelyard.submission.schema import GenerationParams
-from modelyard.tokenizer import load_tokenizer
+from modelyard.chat.tokenizer import load_tokenizer
+from modelyard.submissions.formatter import Formatter
+from modelyard.submissions.schema import GenerationParams
 from tests.support.models import write_tokenizer
 
 

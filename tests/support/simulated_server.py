@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from modelyard.profiling.load import Reply
+from modelyard.measure.profiling.load import Reply
 
 # Mean latency by concurrency of a 12B model, from two of Chaiverse's public submission pages.
 A100 = {

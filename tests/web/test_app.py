@@ -3,28 +3,30 @@ from fastapi.testclient import TestClient
 
 from modelyard.errors import BadInput
 from modelyard.gateway.limits import MAX_BODY_BYTES
-from modelyard.records.views import get_record
+from modelyard.submissions.record import get_record
 from modelyard.web.app import create_app
 from tests.support.deployed import deployed
+from tests.support.installations import quick_installation, submitted
 from tests.support.scripted import saying, scripted
-from tests.support.sites import quick_site, submitted
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    return quick_site(tmp_path_factory.mktemp("site"))
+def installation(tmp_path_factory):
+    return quick_installation(tmp_path_factory.mktemp("installation"))
 
 
 @pytest.fixture(scope="module")
-def newest_first(site):
+def newest_first(installation):
     """One that is deployed, and two later ones that are pending."""
     with scripted(saying("Hello")) as server:
-        yield [deployed(site, server.endpoint), submitted(site), submitted(site)][::-1]
+        yield [deployed(installation, server.endpoint), submitted(installation), submitted(installation)][
+            ::-1
+        ]
 
 
 @pytest.fixture(scope="module")
-def http(site):
-    return TestClient(create_app(lambda: None, lambda: site))
+def http(installation):
+    return TestClient(create_app(lambda: None, lambda: installation))
 
 
 def test_submissions_come_in_pages(http, newest_first):
@@ -44,9 +46,9 @@ def test_a_bad_query_is_named(http, query):
     assert query.partition("=")[0] in response.json()["detail"]
 
 
-def test_a_submission_is_its_record(http, site, newest_first):
+def test_a_submission_is_its_record(http, installation, newest_first):
     assert http.get(f"/api/submissions/{newest_first[0]}").json() == get_record(
-        site.database, newest_first[0]
+        installation.database, newest_first[0]
     )
     assert http.get("/api/submissions/nobody").status_code == 404
 
@@ -80,11 +82,11 @@ def test_openapi_describes_the_routes(http):
     assert "chat_history" in described["components"]["schemas"]["Conversation"]["properties"]
 
 
-def test_bad_settings_fail_requests_until_they_are_mended(site):
+def test_bad_settings_fail_requests_until_they_are_mended(installation):
     def load():
         if mistakes:
             raise BadInput(mistakes.pop())
-        return site
+        return installation
 
     mistakes = ["unknown key 'platfrom'"]
     http = TestClient(create_app(lambda: None, load))

@@ -8,8 +8,8 @@ from modelyard.chat.prompt import PromptBuilder
 from modelyard.chat.rewards import LogprobReward, Reward
 from modelyard.chat.sampling import sample
 from modelyard.endpoint import Endpoint
-from modelyard.submission.formatter import Formatter
-from modelyard.submission.schema import GenerationParams
+from modelyard.submissions.formatter import Formatter
+from modelyard.submissions.schema import GenerationParams
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

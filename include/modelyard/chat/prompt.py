@@ -8,7 +8,7 @@ from modelyard.chat.special import SpecialTokens, without_seams
 from modelyard.chat.templates import TooLong, by_chat_template, by_formatter
 from modelyard.chat.truncation import shorten
 from modelyard.errors import BadInput
-from modelyard.submission.formatter import Formatter
+from modelyard.submissions.formatter import Formatter
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

@@ -8,7 +8,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from modelyard.chat.client import ServiceError, post
 from modelyard.endpoint import Endpoint
-from modelyard.submission.schema import GenerationParams
+from modelyard.submissions.schema import GenerationParams
 
 MAX_STOP_STRINGS = 4  # vLLM's default limit. We cut at the other stopping words ourselves.
 GREEDY_BELOW = 1e-5  # vLLM refuses n > 1 at a lower temperature, where every sample would be the same.

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 
 from modelyard.chat.conversation import Conversation
 from modelyard.errors import BadInput
-from modelyard.submission.formatter import Formatter, fill
+from modelyard.submissions.formatter import Formatter, fill
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase

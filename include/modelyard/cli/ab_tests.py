@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from modelyard.cli.connection import AirflowUrl, ask, ask_for_all, route
 from modelyard.cli.output import Json, print_change, print_list
-from modelyard.cli.whereabouts import AirflowUrl, ask, ask_for_all, route
-from modelyard.figures import moment
-from modelyard.lifecycle.wishes import AbTest, check_name, parse
+from modelyard.lifecycle.requests import AbTest, check_name, parse
+from modelyard.submissions.figures import moment
 
 if TYPE_CHECKING:
-    from modelyard.site import Site
+    from modelyard.installation import Installation
 
 ab_test = typer.Typer(help="The queue of A/B tests, which protect their models.", no_args_is_help=True)
 
@@ -33,10 +33,10 @@ def add(
         AbTest, name=check_name(name), submissions=submissions, hours=hours, deactivate=deactivate or []
     )
 
-    def here(site: "Site") -> object:
-        from modelyard.stages.lifecycle import add_test
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle.scheduled_pass import add_test
 
-        return add_test(site, test)
+        return add_test(installation, test)
 
     print_change(ask(url, "POST", route("ab-tests"), here, test), _line, as_json)
 
@@ -45,13 +45,13 @@ def add(
 def end(name: TestName, url: AirflowUrl = None, as_json: Json = False) -> None:
     """End a test now, or take it out of the queue."""
 
-    def here(site: "Site") -> object:
-        from modelyard.stages.lifecycle import end_test
-        from modelyard.stages.retire import clean_up
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle.scheduled_pass import end_test
+        from modelyard.lifecycle.stopping import clean_up
 
-        ended = end_test(site, name)
+        ended = end_test(installation, name)
         for submission_id in ended.deactivated:
-            clean_up(site, submission_id)
+            clean_up(installation, submission_id)
         return ended
 
     print_change(ask(url, "POST", route("ab-tests", check_name(name), "end"), here), _line, as_json)
@@ -61,10 +61,10 @@ def end(name: TestName, url: AirflowUrl = None, as_json: Json = False) -> None:
 def list_tests(url: AirflowUrl = None, as_json: Json = False) -> None:
     """List the tests, newest first."""
 
-    def here(site: "Site") -> object:
-        from modelyard.records.ab_tests import page
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle.ab_tests import page
 
-        return page(site.database)
+        return page(installation.database)
 
     found = ask_for_all(url, route("ab-tests"), "ab_tests", here)
     hint = "No A/B tests yet. Try `modelyard ab-test add NAME ID ID --hours 24`."

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from modelyard.cli.connection import installation_with_records
 from modelyard.cli.output import Json, console, print_json
 from modelyard.cli.ratings import BattlesFile, warn_of_groups
-from modelyard.cli.whereabouts import site_with_records
 
 battles = typer.Typer(help="Battles from outside Modelyard.", no_args_is_help=True)
 
@@ -25,16 +25,18 @@ def import_file(
     as_json: Json = False,
 ) -> None:
     """Store a file of battles between submissions, and rate again. Importing it twice adds nothing."""
-    from modelyard.battles.files import read_battles
-    from modelyard.battles.importing import import_battles
-    from modelyard.records.battles import submission_ids
-    from modelyard.records.ratings import rate_all
+    from modelyard.ranking.battles import submission_ids
+    from modelyard.ranking.importing.files import read_battles
+    from modelyard.ranking.importing.importing import import_battles
+    from modelyard.ranking.ratings.stored import rate_all
 
-    site = site_with_records()
-    found = read_battles(file, known=submission_ids(site.database))
-    imported = import_battles(site.database, found, site.settings.ratings, as_new=as_new, dry_run=dry_run)
+    installation = installation_with_records()
+    found = read_battles(file, known=submission_ids(installation.database))
+    imported = import_battles(
+        installation.database, found, installation.settings.ratings, as_new=as_new, dry_run=dry_run
+    )
     if not dry_run:
-        warn_of_groups(len(rate_all(site.database, site.settings.ratings).groups))
+        warn_of_groups(len(rate_all(installation.database, installation.settings.ratings).groups))
     if as_json:
         print_json(asdict(imported))
     else:

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from modelyard.chat.conversation import MAX_BYTES, Conversation, Reply
+from modelyard.cli.connection import installation_with_records
 from modelyard.cli.output import Json, console, print_json, progress
-from modelyard.cli.whereabouts import site_with_records
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.reading import blaming, read_stream
 from modelyard.typed import explain
@@ -37,7 +37,7 @@ def chat(
     as_json: Json = False,
 ) -> None:
     """Talk to a deployed model, a message a line. With --json, send one message and see every candidate."""
-    from modelyard.stages.chat import open_for_user
+    from modelyard.chat.opening import open_for_user
 
     try:
         start = Conversation(memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
@@ -49,7 +49,7 @@ def chat(
         )
     if message is not None and not message.strip():
         raise BadInput("There is no message to send. Give one with --message.")
-    model = open_for_user(site_with_records(), submission_id)
+    model = open_for_user(installation_with_records(), submission_id)
     if message is None:
         _converse(model, start)
     elif as_json:

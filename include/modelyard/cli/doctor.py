@@ -6,10 +6,10 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from modelyard.cli.connection import AirflowUrl, connect
 from modelyard.cli.output import Json, console, print_json
-from modelyard.cli.whereabouts import AirflowUrl, connect
 from modelyard.doctor.checkup import examine
-from modelyard.doctor.findings import Finding, Status
+from modelyard.findings import Finding, Status
 
 _STYLES = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "bold red", Status.SKIPPED: "dim"}
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from modelyard.errors import BadInput
-from modelyard.figures import Record
+from modelyard.submissions.figures import Record
 
 
 class Format(StrEnum):
@@ -34,7 +34,7 @@ def format_of(file: Path) -> Format:
 def encode(rows: Sequence[Record], columns: Iterable[str], kind: Format) -> bytes:
     if kind is Format.JSON:  # Not by pandas, which would round the numbers.
         return f"{json.dumps(rows, indent=2, allow_nan=False)}\n".encode()
-    from modelyard.records import exports
+    from modelyard.submissions import exports
 
     frame = exports.to_frame(rows, columns)
     return exports.to_csv(frame) if kind is Format.CSV else exports.to_parquet(frame)

@@ -25,11 +25,11 @@ def gateway(
     import uvicorn
 
     from modelyard.gateway.app import create_app
-    from modelyard.site import Site
+    from modelyard.installation import Installation
 
     keys = read_keys(os.environ.get(KEYS_VARIABLE, ""), host)
-    site = Site.load()
-    progress.print(f"Database: {site.database.name}", soft_wrap=True)  # Opened now, to fail now.
+    installation = Installation.load()
+    progress.print(f"Database: {installation.database.name}", soft_wrap=True)  # Opened now, to fail now.
     with _listen(host, port) as listener:
         if not keys:
             keys = [secrets.token_urlsafe(24)]
@@ -37,7 +37,7 @@ def gateway(
         address = f"[{host}]" if ":" in host else host
         progress.print(f"Listening on http://{address}:{listener.getsockname()[1]}")
         # Longer than a load balancer's usual 60 s, or it would reuse connections that we have just closed.
-        config = uvicorn.Config(create_app(site, keys), timeout_keep_alive=75, ws="none")
+        config = uvicorn.Config(create_app(installation, keys), timeout_keep_alive=75, ws="none")
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 

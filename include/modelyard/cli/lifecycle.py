@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from modelyard.cli.connection import AirflowUrl, installation_to_act_on, running_airflow
 from modelyard.cli.output import Json, print_list
-from modelyard.cli.whereabouts import AirflowUrl, running_airflow, site_to_act_on
 from modelyard.errors import ModelyardError
-from modelyard.lifecycle.wishes import LIFECYCLE_DAG
-from modelyard.remote.airflow import Airflow
+from modelyard.lifecycle.requests import LIFECYCLE_DAG
+from modelyard.orchestration.rest_client import Airflow
 
 Step = dict[str, str]
 
@@ -48,8 +48,8 @@ def _run_dag(airflow: Airflow, dry_run: bool) -> list[Step]:
 
 
 def _run_here(dry_run: bool) -> list[Step]:
-    from modelyard.stages.lifecycle import carry_out, plan
+    from modelyard.lifecycle.scheduled_pass import carry_out, plan
 
-    site = site_to_act_on()
-    planned = plan(site, dry_run=dry_run)
-    return [asdict(step) for step in (planned.steps if dry_run else carry_out(site, planned))]
+    installation = installation_to_act_on()
+    planned = plan(installation, dry_run=dry_run)
+    return [asdict(step) for step in (planned.steps if dry_run else carry_out(installation, planned))]

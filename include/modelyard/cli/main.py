@@ -13,7 +13,6 @@ from modelyard.cli import (
     chat,
     doctor,
     gateway,
-    laptop,
     lifecycle,
     names,
     operations,
@@ -23,6 +22,7 @@ from modelyard.cli import (
     records,
     render,
     run,
+    standalone,
     submit,
     validate,
 )
@@ -59,7 +59,7 @@ PANELS: dict[str, dict[str, Any]] = {
         "unpromote": names.unpromote,
         "names": names.list_names,
     },
-    "Operate": {"up": laptop.up, "down": laptop.down, "doctor": doctor.doctor},
+    "Operate": {"up": standalone.up, "down": standalone.down, "doctor": doctor.doctor},
     "Set up": {"examples": packaged.examples, "constraints": packaged.constraints},
 }
 for panel, commands in PANELS.items():

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from modelyard.cli.connection import AirflowUrl, ask, ask_for_all, route
 from modelyard.cli.output import Json, console, print_change, print_json, print_list
 from modelyard.cli.records import SubmissionId
-from modelyard.cli.whereabouts import AirflowUrl, ask, ask_for_all, route
-from modelyard.lifecycle.wishes import Promotion, check_name, parse
+from modelyard.lifecycle.requests import Promotion, check_name, parse
 
 if TYPE_CHECKING:
-    from modelyard.site import Site
+    from modelyard.installation import Installation
 
 _ABOUT_NAME = "What applications give the gateway as their model."
 Name = Annotated[str, typer.Argument(help=_ABOUT_NAME)]
@@ -25,10 +25,10 @@ def promote(
     """Point a stable name in the gateway at a serving submission, and protect it."""
     wish = parse(Promotion, submission_id=submission_id)
 
-    def here(site: "Site") -> object:
-        from modelyard.records import names
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle import names
 
-        return names.promote(site.database, name, wish.submission_id, site.settings.lifecycle)
+        return names.promote(installation.database, name, wish.submission_id, installation.settings.lifecycle)
 
     print_change(ask(url, "PUT", route("names", check_name(name)), here, wish), _line, as_json)
 
@@ -36,10 +36,10 @@ def promote(
 def rollback(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None:
     """Point a name back at the submission that it had before its last promotion."""
 
-    def here(site: "Site") -> object:
-        from modelyard.records import names
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle import names
 
-        return names.roll_back(site.database, name, site.settings.lifecycle)
+        return names.roll_back(installation.database, name, installation.settings.lifecycle)
 
     print_change(ask(url, "POST", route("names", check_name(name), "rollback"), here), _line, as_json)
 
@@ -47,10 +47,10 @@ def rollback(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None:
 def unpromote(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None:
     """Remove a name from the gateway."""
 
-    def here(site: "Site") -> object:
-        from modelyard.records import names
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle import names
 
-        return names.unpromote(site.database, name, site.settings.lifecycle)
+        return names.unpromote(installation.database, name, installation.settings.lifecycle)
 
     answer = ask(url, "DELETE", route("names", check_name(name)), here)
     if as_json:
@@ -62,10 +62,10 @@ def unpromote(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None
 def list_names(url: AirflowUrl = None, as_json: Json = False) -> None:
     """List the promoted names."""
 
-    def here(site: "Site") -> object:
-        from modelyard.records import names
+    def here(installation: "Installation") -> object:
+        from modelyard.lifecycle import names
 
-        return names.page(site.database)
+        return names.page(installation.database)
 
     found = ask_for_all(url, route("names"), "names", here)
     print_list(found, _line, as_json, if_empty="No names yet. Try `modelyard promote ID --as NAME`.")

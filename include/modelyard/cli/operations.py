@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from modelyard.cli.connection import AirflowUrl, ask, installation_to_act_on, route, running_airflow
 from modelyard.cli.output import Json, console, print_json, printable, progress, warn
 from modelyard.cli.records import SubmissionId
+from modelyard.cli.remote import submitting
 from modelyard.cli.signals import on_stop_signals
 from modelyard.cli.stages import StageReporter
 from modelyard.cli.summary import finish_with
-from modelyard.cli.whereabouts import AirflowUrl, ask, route, running_airflow, site_to_act_on
 from modelyard.errors import ModelyardError
-from modelyard.figures import Record, protection
-from modelyard.laptop.environment import require_airflow
-from modelyard.lifecycle.wishes import Action, NewTarget, Protection, parse
-from modelyard.remote import submitting
-from modelyard.remote.airflow import SUBMIT_DAG, Airflow
+from modelyard.lifecycle.requests import Action, NewTarget, ProtectionRequest, parse
+from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
+from modelyard.orchestration.standalone.environment import require_airflow
+from modelyard.submissions.figures import Record, protection
 
 if TYPE_CHECKING:
-    from modelyard.site import Site
-    from modelyard.stages.requests import Outcome
+    from modelyard.installation import Installation
+    from modelyard.lifecycle.operations import Outcome
 
 Wait = Annotated[bool, typer.Option(help="Last until the work is done. Without an Airflow it always does.")]
 
@@ -47,12 +47,12 @@ def protect(
     as_json: Json = False,
 ) -> None:
     """Keep a serving model from being deactivated."""
-    wish = parse(Protection, reason=reason, until=until)
+    wish = parse(ProtectionRequest, reason=reason, until=until)
 
-    def here(site: "Site") -> Record:
-        from modelyard.stages import requests
+    def here(installation: "Installation") -> Record:
+        from modelyard.lifecycle import operations
 
-        return _answer(site, requests.protect(site, submission_id, wish))
+        return _answer(installation, operations.protect(installation, submission_id, wish))
 
     _say(ask(url, "POST", route("submissions", submission_id, "protect"), here, wish), as_json)
 
@@ -60,10 +60,10 @@ def protect(
 def unprotect(submission_id: SubmissionId, url: AirflowUrl = None, as_json: Json = False) -> None:
     """End a protection. That of a running A/B test or of a promoted name stays."""
 
-    def here(site: "Site") -> Record:
-        from modelyard.stages import requests
+    def here(installation: "Installation") -> Record:
+        from modelyard.lifecycle import operations
 
-        return _answer(site, requests.unprotect(site, submission_id))
+        return _answer(installation, operations.unprotect(installation, submission_id))
 
     answer = ask(url, "POST", route("submissions", submission_id, "unprotect"), here)
     _say(answer, as_json)
@@ -151,35 +151,38 @@ def _follow(airflow: Airflow, answer: Record) -> Result:
 
 
 def _here(verb: str, submission_id: str, target: str | None) -> Result:
-    from modelyard.laptop.operate import carry_out
-    from modelyard.laptop.run import log_path
-    from modelyard.stages import requests, retire
+    from modelyard.lifecycle import operations, stopping
+    from modelyard.orchestration.standalone.operate import carry_out
+    from modelyard.orchestration.standalone.run import log_path
 
-    site = site_to_act_on()
+    installation = installation_to_act_on()
     if verb not in _MEASURING:  # Quicker than a throwaway Airflow could start.
-        outcome = requests.request(site, Action(verb), submission_id)
-        retire.clean_up(site, submission_id)
-        return Result(_answer(site, outcome))
+        outcome = operations.request(installation, Action(verb), submission_id)
+        stopping.clean_up(installation, submission_id)
+        return Result(_answer(installation, outcome))
     require_airflow()
     if verb == _RESUBMIT:
-        outcome = requests.resubmit(site, submission_id, SUBMIT_DAG)
+        outcome = operations.resubmit(installation, submission_id, SUBMIT_DAG)
     else:
-        outcome = requests.request(site, Action(verb), submission_id, target)
+        outcome = operations.request(installation, Action(verb), submission_id, target)
     if not outcome.order:
-        return Result(_answer(site, outcome))
+        return Result(_answer(installation, outcome))
     operation = None if verb == _RESUBMIT else outcome.order.conf
     try:
         with on_stop_signals(signal.default_int_handler), StageReporter() as reporter:
-            green = carry_out(site, outcome.submission_id, operation, reporter.update)
+            green = carry_out(installation, outcome.submission_id, operation, reporter.update)
     except KeyboardInterrupt:
         raise ModelyardError(f"Cancelled {verb}, and stopped all that it started.") from None
-    return Result(_answer(site, outcome), green, str(log_path(site, outcome.submission_id)))
+    return Result(_answer(installation, outcome), green, str(log_path(installation, outcome.submission_id)))
 
 
-def _answer(site: "Site", outcome: "Outcome") -> Record:
-    from modelyard.records.views import get_record
+def _answer(installation: "Installation", outcome: "Outcome") -> Record:
+    from modelyard.submissions.record import get_record
 
-    return get_record(site.database, outcome.submission_id) | {"changed": outcome.changed, "run": None}
+    return get_record(installation.database, outcome.submission_id) | {
+        "changed": outcome.changed,
+        "run": None,
+    }
 
 
 def _say(answer: Record, as_json: bool) -> None:

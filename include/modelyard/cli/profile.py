@@ -13,9 +13,9 @@ from typer import Option
 from modelyard.cli.output import Json, console, print_json, progress, warn
 from modelyard.endpoint import Endpoint, authorization, base_url
 from modelyard.errors import BadInput
-from modelyard.profiling.journal import Journal
-from modelyard.profiling.plan import Sweep, Workload
-from modelyard.profiling.results import Level, Profile, cost_per_1000_requests
+from modelyard.measure.profiling.journal import Journal
+from modelyard.measure.profiling.results import Level, Profile, cost_per_1000_requests
+from modelyard.measure.profiling.settings import Sweep, Workload
 from modelyard.typed import explain
 
 _WORKLOAD, _SWEEP = Workload(), Sweep()
@@ -106,8 +106,8 @@ def latency_table(rows: Iterable[Mapping[str, Any]]) -> Table:
 def _run(
     endpoint: Endpoint, tokenizer: str, workload: Workload, sweep: Sweep, journal: Journal | None
 ) -> Profile:
-    from modelyard.profiling.sweep import run_sweep
-    from modelyard.tokenizer import load_tokenizer
+    from modelyard.chat.tokenizer import load_tokenizer
+    from modelyard.measure.profiling.sweep import run_sweep
 
     def on_level(level: Level) -> None:
         if journal:

@@ -12,11 +12,11 @@ from rich import box
 from rich.table import Table
 from typer import Argument, Option
 
+from modelyard.cli.connection import installation_with_records
 from modelyard.cli.formats import Format, encode, format_for_stdout, format_of
 from modelyard.cli.output import Json, console, print_json, printable, progress, warn, write_file
-from modelyard.cli.whereabouts import site_with_records
 from modelyard.errors import BadInput
-from modelyard.figures import Record, number
+from modelyard.submissions.figures import Record, number
 from modelyard.typed import explain, suggest
 
 BattlesFile = Annotated[Path, Argument(help="CSV or JSON Lines with model_a, model_b and winner.")]
@@ -37,8 +37,8 @@ def rate(
     as_json: Json = False,
 ) -> None:
     """Rate the models in a file of battles. Needs no database, and stores nothing."""
-    from modelyard.battles.files import read_battles
-    from modelyard.ratings import scale
+    from modelyard.ranking.importing.files import read_battles
+    from modelyard.ranking.ratings import scale
 
     kind = format_for_stdout(kind, as_json)
     tally = read_battles(file).tally()
@@ -55,14 +55,14 @@ def leaderboard(
     as_json: Json = False,
 ) -> None:
     """Show the submissions, best first, as they were last rated."""
-    from modelyard.records import leaderboard as records
+    from modelyard.ranking import leaderboard as records
 
     kind, status = format_for_stdout(kind, as_json), status.lower() if status else None
     try:
         query = records.Query.model_validate({"status": status, "search": search, "limit": limit})
     except ValidationError as error:
         raise BadInput(f"--{explain(error)}") from None
-    page = records.leaderboard(site_with_records().database, query)
+    page = records.leaderboard(installation_with_records().database, query)
     rows = [row.model_dump(mode="json") for row in page.submissions]
     _show(rows, records.Entry.model_fields, page.rating_groups, kind)
     if page.total > len(page.submissions):
@@ -77,11 +77,11 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write every submission's record, with its rank and Pareto mark."""
-    from modelyard.records.leaderboard import Standing, ranked_records
-    from modelyard.records.views import FIELDS
+    from modelyard.ranking.leaderboard import Standing, ranked_records
+    from modelyard.submissions.record import FIELDS
 
     kind = (kind or format_of(file)) if file else (format_for_stdout(kind, as_json) or Format.CSV)
-    records = ranked_records(site_with_records().database)
+    records = ranked_records(installation_with_records().database)
     data = encode(records, [*FIELDS, *Standing.model_fields], kind)
     if file is None:
         sys.stdout.buffer.write(data)

@@ -8,12 +8,12 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from modelyard.cli.connection import installation_with_records
 from modelyard.cli.output import Json, console, print_json, progress, write_file
 from modelyard.cli.summary import STATUS_STYLES, summary
-from modelyard.cli.whereabouts import site_with_records
 from modelyard.errors import BadInput
-from modelyard.figures import Record, number
-from modelyard.submission import ids
+from modelyard.submissions import ids
+from modelyard.submissions.figures import Record, number
 from modelyard.typed import suggest
 
 SubmissionId = Annotated[
@@ -29,12 +29,12 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show one submission's record."""
-    from modelyard.records.views import get_record
+    from modelyard.submissions.record import get_record
 
-    site = site_with_records()
-    record = get_record(site.database, submission_id)
+    installation = installation_with_records()
+    record = get_record(installation.database, submission_id)
     if html:
-        write_page(record, html, site.settings.airflow_url)
+        write_page(record, html, installation.settings.airflow_url)
     if as_json:
         print_json(record)
     elif not html:
@@ -54,12 +54,12 @@ def list_submissions(
     as_json: Json = False,
 ) -> None:
     """List the submissions, newest first."""
-    from modelyard.records.status import Status
-    from modelyard.records.views import list_records
+    from modelyard.submissions.record import list_records
+    from modelyard.submissions.status import Status
 
     if status and (status := status.lower()) not in tuple(Status):
         raise BadInput(f"--status: unknown status {status!r}. {suggest(status, Status)}")
-    records = list_records(site_with_records().database, status=status, limit=limit)
+    records = list_records(installation_with_records().database, status=status, limit=limit)
     if as_json:
         print_json(records)
     elif not records:

@@ -9,7 +9,7 @@ import typer
 from modelyard.cli.output import Json, print_json, progress
 from modelyard.cli.validate import SubmissionFile
 from modelyard.settings.schema import load_settings
-from modelyard.submission.files import read_submission
+from modelyard.submissions.files import read_submission
 
 
 def render(
@@ -20,7 +20,7 @@ def render(
     """Show the quantize pods and InferenceServices that Kubernetes would get. Needs no cluster."""
     import yaml
 
-    from modelyard.stages.preview import preview
+    from modelyard.platforms.kubernetes.preview import preview
 
     os.environ["MODELYARD_PLATFORM"] = "kubernetes"  # Other defaults, such as the target, follow from it.
     objects, notes = preview(load_settings(), read_submission(file), version)

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
+from modelyard.cli.connection import installation_to_act_on
 from modelyard.cli.output import Json, progress
 from modelyard.cli.records import write_page
 from modelyard.cli.signals import on_stop_signals
 from modelyard.cli.stages import StageReporter
 from modelyard.cli.summary import finish_with
 from modelyard.cli.validate import SubmissionFile
-from modelyard.cli.whereabouts import site_to_act_on
 from modelyard.errors import ModelyardError
-from modelyard.figures import size
-from modelyard.laptop.environment import require_airflow
-from modelyard.submission.files import read_submission
-from modelyard.submission.locations import is_hub_repo
+from modelyard.orchestration.standalone.environment import require_airflow
+from modelyard.submissions.figures import size
+from modelyard.submissions.files import read_submission
+from modelyard.submissions.locations import is_hub_repo
 
 if TYPE_CHECKING:
-    from modelyard.site import Site
+    from modelyard.installation import Installation
 
 
 def run(
@@ -34,62 +34,66 @@ def run(
     submission = read_submission(file)
     require_airflow()
 
-    from modelyard.intake.registration import take_in
-    from modelyard.laptop.run import log_path
-    from modelyard.records.views import get_record
+    from modelyard.orchestration.standalone.run import log_path
+    from modelyard.submissions.intake.registration import take_in
+    from modelyard.submissions.record import get_record
 
-    site = site_to_act_on()
-    if site.settings.platform == "local" and not find_spec("torch"):
+    installation = installation_to_act_on()
+    if installation.settings.platform == "local" and not find_spec("torch"):
         raise ModelyardError("Serving on this machine needs torch. Install Modelyard with its `local` extra.")
     with progress.status(Text(f"Reading {submission.model_repo}")):
-        submission_id = take_in(site, submission, intake_key=secrets.token_hex(16))
-    green = _take_the_road(site, submission_id, keep=keep)
-    record = get_record(site.database, submission_id)
-    page = site.settings.home / "pages" / f"{submission_id}.html"
+        submission_id = take_in(installation, submission, intake_key=secrets.token_hex(16))
+    green = _take_the_road(installation, submission_id, keep=keep)
+    record = get_record(installation.database, submission_id)
+    page = installation.settings.home / "pages" / f"{submission_id}.html"
     page.parent.mkdir(exist_ok=True)
     try:
-        finish_with(record, green=green, as_json=as_json, log=str(log_path(site, submission_id)))
+        finish_with(record, green=green, as_json=as_json, log=str(log_path(installation, submission_id)))
     finally:
         write_page(record, page)
 
 
-def _take_the_road(site: "Site", submission_id: str, *, keep: bool) -> bool:
+def _take_the_road(installation: "Installation", submission_id: str, *, keep: bool) -> bool:
     """Return whether the run was green. However it ends, nothing but a kept model is left running."""
-    from modelyard.laptop.run import log_path, run_dag, settle, why_it_ended
-    from modelyard.records.views import get_record
-    from modelyard.stages.retire import deactivate
+    from modelyard.lifecycle.stopping import deactivate
+    from modelyard.orchestration.standalone.run import log_path, run_dag, settle, why_it_ended
+    from modelyard.submissions.record import get_record
 
     try:
         with on_stop_signals(signal.default_int_handler), StageReporter() as reporter:
-            _announce(site, submission_id)
-            progress.print(f"Airflow's log: {log_path(site, submission_id)}", style="dim", soft_wrap=True)
+            _announce(installation, submission_id)
+            progress.print(
+                f"Airflow's log: {log_path(installation, submission_id)}", style="dim", soft_wrap=True
+            )
             green = run_dag(
-                site, submission_id, lambda: reporter.update(get_record(site.database, submission_id))
+                installation,
+                submission_id,
+                lambda: reporter.update(get_record(installation.database, submission_id)),
             )
     except BaseException as error:
         interrupted = isinstance(error, KeyboardInterrupt)
         reason = "Cancelled." if interrupted else f"`modelyard run` failed: {error}"
         with on_stop_signals(signal.SIG_IGN):
-            settle(site, submission_id, reason)
-            deactivate(site, submission_id, reason)
+            settle(installation, submission_id, reason)
+            deactivate(installation, submission_id, reason)
         if interrupted:
             raise ModelyardError(f"Cancelled {submission_id}, and stopped all that it started.") from None
         raise
     with on_stop_signals(signal.SIG_IGN):
-        settle(site, submission_id, why_it_ended(site, submission_id))
+        settle(installation, submission_id, why_it_ended(installation, submission_id))
         if not keep:
-            deactivate(site, submission_id, "Stopped when `modelyard run` ended.")
+            deactivate(installation, submission_id, "Stopped when `modelyard run` ended.")
     return green
 
 
-def _announce(site: "Site", submission_id: str) -> None:
-    from modelyard.records import submissions
+def _announce(installation: "Installation", submission_id: str) -> None:
+    from modelyard.submissions import submissions
 
-    stored = submissions.load(site.database, submission_id)
+    stored = submissions.load(installation.database, submission_id)
     progress.print(submission_id, style="bold")
-    if site.settings.platform != "local":
+    if installation.settings.platform != "local":
         return
-    plan, reward = site.settings.family_friendly.for_platform("local"), stored.pins.reward
+    plan, reward = installation.settings.family_friendly.for_platform("local"), stored.pins.reward
     wanted = {stored.model_repo: f"the model, {size(stored.pins.source_bytes)}"}
     if not isinstance(reward, str):
         wanted[reward.model] = f"the reward model, {size(reward.weight_bytes)}"

@@ -5,7 +5,7 @@ from typing import Any, Self
 from rich.text import Text
 
 from modelyard.cli.output import printable, progress
-from modelyard.figures import duration
+from modelyard.submissions.figures import duration
 
 
 class StageReporter:

@@ -7,19 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
+from modelyard.cli.connection import AirflowUrl, connect
 from modelyard.cli.output import Json, console, print_json, progress, warn, write_file
+from modelyard.cli.remote import submitting
+from modelyard.cli.remote.gates import Gates
+from modelyard.cli.remote.markdown import summarize
 from modelyard.cli.stages import StageReporter
 from modelyard.cli.summary import finish_with
 from modelyard.cli.validate import SubmissionFile
-from modelyard.cli.whereabouts import AirflowUrl, connect
 from modelyard.errors import BadInput
-from modelyard.figures import Record, newest_profiles
-from modelyard.remote import submitting
-from modelyard.remote.airflow import Airflow
-from modelyard.remote.gates import Gates
-from modelyard.remote.markdown import summarize
-from modelyard.submission import ids
-from modelyard.submission.files import read_submission
+from modelyard.orchestration.rest_client import Airflow
+from modelyard.submissions import ids
+from modelyard.submissions.figures import Record, newest_profiles
+from modelyard.submissions.files import read_submission
 
 GATE_FAILED = 3
 

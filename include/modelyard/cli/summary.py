@@ -8,8 +8,17 @@ from rich.text import Text
 from modelyard.cli.output import console, print_json, printable
 from modelyard.cli.profile import latency_table
 from modelyard.errors import ModelyardError
-from modelyard.figures import Record, devices, duration, failures, newest_profiles, number, protection, size
-from modelyard.submission.ids import service_name
+from modelyard.submissions.figures import (
+    Record,
+    devices,
+    duration,
+    failures,
+    newest_profiles,
+    number,
+    protection,
+    size,
+)
+from modelyard.submissions.ids import service_name
 
 STATUS_STYLES = {"deployed": "green", "protected": "green", "pending": "yellow", "failed": "red"}
 

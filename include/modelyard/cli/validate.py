@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from modelyard.cli.output import Json, console, print_json
-from modelyard.intake.admission import admit
 from modelyard.settings.schema import load_settings
-from modelyard.submission import ids
-from modelyard.submission.files import read_submission
+from modelyard.submissions import ids
+from modelyard.submissions.files import read_submission
+from modelyard.submissions.intake.admission import admit
 
 SubmissionFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="A submission's JSON. `modelyard examples` writes some.")

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from modelyard.doctor.findings import Finding, Status
 from modelyard.errors import BadInput
-from modelyard.remote.airflow import SUBMIT_DAG, Airflow
+from modelyard.findings import Finding, Status
+from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
 from modelyard.settings.schema import Settings
 
 _COMPONENTS = ("scheduler", "triggerer", "dag_processor")

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from modelyard.doctor.airflow import check_airflow
-from modelyard.doctor.findings import Finding, Status, redacted
 from modelyard.doctor.settings import check_images, check_packages, check_settings
 from modelyard.doctor.storage import check_storage
 from modelyard.errors import BadInput, ModelyardError
-from modelyard.remote.airflow import Airflow
+from modelyard.findings import Finding, Status, redacted
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.settings.schema import load_settings
 from modelyard.settings.sources import settings_file
 
@@ -35,7 +35,7 @@ def _examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
         return check_hub()
 
     def cluster() -> Iterator[Finding]:
-        from modelyard.doctor.cluster import check_cluster
+        from modelyard.platforms.kubernetes.checks import check_cluster
 
         return check_cluster(settings)
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
-from modelyard.doctor.findings import Finding, Status
-from modelyard.records import migrations
-from modelyard.records.database import Database
+from modelyard.db import migrations
+from modelyard.db.database import Database
+from modelyard.findings import Finding, Status
 from modelyard.settings.schema import Settings
 
 _MAY_CREATE = sa.text("SELECT has_schema_privilege(current_schema(), 'CREATE')")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import httpx
 from huggingface_hub import constants, get_token
 
-from modelyard.doctor.findings import Finding, Status
+from modelyard.findings import Finding, Status
 
 
 def check_hub() -> Iterator[Finding]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from modelyard.cluster.images import profiler_image, quantizer_image, serving_image
-from modelyard.doctor.findings import Finding, Status
 from modelyard.errors import BadInput
-from modelyard.safety.conversations import load_conversations
+from modelyard.findings import Finding, Status
+from modelyard.measure.safety.conversations import load_conversations
+from modelyard.platforms.kubernetes.images import profiler_image, quantizer_image, serving_image
 from modelyard.settings.schema import Settings
 
 _PREFIX = "MODELYARD_"

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelyard.cluster.workloads import GIB
-from modelyard.doctor.findings import Finding, Status
+from modelyard.findings import Finding, Status
+from modelyard.platforms.kubernetes.workloads import GIB
 from modelyard.settings.schema import Settings
 
 _LITTLE_ROOM = 5 * GIB

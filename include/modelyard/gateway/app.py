@@ -14,14 +14,14 @@ from modelyard import __version__
 from modelyard.gateway import openai, routes
 from modelyard.gateway.failures import answer_failures
 from modelyard.gateway.limits import BodyLimit
-from modelyard.site import Site
+from modelyard.installation import Installation
 
 HEALTH = "/health"
 
 
-def create_app(site: Site, keys: Collection[str]) -> FastAPI:
+def create_app(installation: Installation, keys: Collection[str]) -> FastAPI:
     app = FastAPI(title="Modelyard gateway", version=__version__, docs_url=None, redoc_url=None)
-    app.state.load_site = lambda: site
+    app.state.load_installation = lambda: installation
     app.include_router(routes.router)
     app.include_router(openai.router)
     app.add_api_route(HEALTH, health)

@@ -12,10 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from modelyard.chat.conversation import MAX_MESSAGES, Conversation, Reply
 from modelyard.errors import BadInput
-from modelyard.gateway.routes import TheSite, find_chat
-from modelyard.records import names, submissions
-from modelyard.records.status import SERVING
-from modelyard.submission.schema import GenerationParams
+from modelyard.gateway.routes import CurrentInstallation, find_chat
+from modelyard.lifecycle import names
+from modelyard.submissions import submissions
+from modelyard.submissions.schema import GenerationParams
+from modelyard.submissions.status import SERVING
 from modelyard.typed import explain
 
 Json = dict[str, Any]
@@ -116,10 +117,14 @@ class ChatRequest(BaseModel):
 
 
 @router.get("/models")
-def list_models(site: TheSite) -> Json:
+def list_models(installation: CurrentInstallation) -> Json:
     """The submissions that are serving, and the names that point at them."""
-    since = {each.submission_id: each.status_at for each in submissions.load_all(site.database, SERVING)}
-    since |= {each.name: each.at for each in names.all_names(site.database) if each.submission_id in since}
+    since = {
+        each.submission_id: each.status_at for each in submissions.load_all(installation.database, SERVING)
+    }
+    since |= {
+        each.name: each.at for each in names.all_names(installation.database) if each.submission_id in since
+    }
     models = [
         {"id": name, "object": "model", "created": int(at.timestamp()), "owned_by": "modelyard"}
         for name, at in since.items()
@@ -128,9 +133,9 @@ def list_models(site: TheSite) -> Json:
 
 
 @router.post("/chat/completions")
-async def complete_chat(site: TheSite, request: ChatRequest) -> Response:
+async def complete_chat(installation: CurrentInstallation, request: ChatRequest) -> Response:
     """The best of the submission's `best_of` replies. `model` is a submission's id or a promoted name."""
-    chat = await find_chat(site, request.model)
+    chat = await find_chat(installation, request.model)
     try:
         conversation, params = request.conversation(), request.laid_over(chat.generation_params)
     except ValidationError as error:

@@ -6,22 +6,22 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 
 from modelyard.chat.conversation import Conversation, Reply
+from modelyard.chat.opening import open_for_user
 from modelyard.chat.path import Chat
 from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
-from modelyard.records.status import NotFound
-from modelyard.site import Site
-from modelyard.stages.chat import open_for_user
+from modelyard.installation import Installation
+from modelyard.submissions.status import NotFound
 
 router = APIRouter(tags=["chat"])
 
 
-def _site(request: Request) -> Site:
+def _installation(request: Request) -> Installation:
     try:
-        site: Site = request.app.state.load_site()
-        _ = site.database
+        installation: Installation = request.app.state.load_installation()
+        _ = installation.database
     except ModelyardError as error:  # Bad settings are the server's fault, not the request's.
         raise ModelyardError(str(error)) from None
-    return site
+    return installation
 
 
 def possible_id(submission_id: str) -> str:
@@ -30,14 +30,14 @@ def possible_id(submission_id: str) -> str:
     return submission_id
 
 
-TheSite = Annotated[Site, Depends(_site)]
+CurrentInstallation = Annotated[Installation, Depends(_installation)]
 SubmissionId = Annotated[str, Depends(possible_id)]
 
 
-async def find_chat(site: Site, name: str) -> Chat:
+async def find_chat(installation: Installation, name: str) -> Chat:
     """Looked up for each request, so that no replica holds on to a model that has gone."""
     try:
-        return await asyncio.to_thread(open_for_user, site, possible_id(name))
+        return await asyncio.to_thread(open_for_user, installation, possible_id(name))
     except (Missing, Conflict):
         raise
     except BadInput as error:  # Such as a missing tokenizer, which the caller cannot mend.
@@ -45,6 +45,8 @@ async def find_chat(site: Site, name: str) -> Chat:
 
 
 @router.post("/api/submissions/{submission_id}/chat")
-async def chat(site: TheSite, submission_id: SubmissionId, conversation: Conversation) -> Reply:
+async def chat(
+    installation: CurrentInstallation, submission_id: SubmissionId, conversation: Conversation
+) -> Reply:
     """Continue a conversation with a deployed model."""
-    return await (await find_chat(site, submission_id)).reply(conversation)
+    return await (await find_chat(installation, submission_id)).reply(conversation)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from modelyard.errors import Hopeless
-from modelyard.lifecycle.plan import GpuCap
+from modelyard.errors import NonRetryableError
+from modelyard.lifecycle.settings import GpuCap
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def obstacle(wanted: Needs, held: Needs, ahead: Sequence[Needs], caps: Mapping[s
     for pool in sorted(caps):
         room, size = caps[pool].gpus - caps[pool].reserve, _gpus(wanted, pool)
         if size > room:
-            raise Hopeless(
+            raise NonRetryableError(
                 f"It needs {size} of {pool}'s GPUs, and the cap leaves {room} to serve. "
                 f"Raise lifecycle.caps.{pool}.gpus, or choose another target."
             )

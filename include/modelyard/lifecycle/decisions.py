@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from modelyard.lifecycle.plan import LifecycleSettings
+from modelyard.lifecycle.settings import LifecycleSettings
 
 SERVING = ("deployed", "protected")
 
@@ -15,7 +15,7 @@ Losers = Callable[[Collection[str], Collection[str]], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
-class Hold:
+class Protection:
     """One reason why a model is protected."""
 
     holder: str
@@ -30,7 +30,7 @@ class Model:
     status_at: datetime
     last_used_at: datetime | None = None
     redeployed: bool = False
-    holds: Sequence[Hold] = ()
+    holds: Sequence[Protection] = ()
     family_friendly_score: float | None = None
 
 

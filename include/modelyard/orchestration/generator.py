@@ -12,11 +12,11 @@ from pathlib import Path
 
 from airflow.sdk import DAG, get_parsing_context
 
+from modelyard.db.database import Database
 from modelyard.orchestration.tasks import Road, default_args
-from modelyard.records.database import Database
-from modelyard.records.shapes import Shape, read_shapes
 from modelyard.settings.schema import Settings
-from modelyard.submission import ids
+from modelyard.submissions import ids
+from modelyard.submissions.shapes import Shape, read_shapes
 
 log = logging.getLogger(__name__)
 

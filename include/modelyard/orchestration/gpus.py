@@ -7,14 +7,14 @@ from typing import Any
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from modelyard.errors import BadInput, Hopeless, ModelyardError
-from modelyard.orchestration.connections import AirflowSite
+from modelyard.errors import BadInput, ModelyardError, NonRetryableError
+from modelyard.orchestration.hooks import load_installation
 from modelyard.orchestration.operators import StageOperator
 
 POLL_SECONDS = 5
 
 
-class TurnHasCome(BaseTrigger):
+class GpuCapacityTrigger(BaseTrigger):
     """Fires when the submission has its GPUs, has left the queue, or is past its deadline."""
 
     def __init__(self, submission_id: str) -> None:
@@ -31,33 +31,35 @@ class TurnHasCome(BaseTrigger):
                 if cause != said:
                     self.log.info("%s", said := cause)
                 await asyncio.sleep(POLL_SECONDS)
-        except Hopeless as error:
+        except NonRetryableError as error:
             failure = str(error)
         yield TriggerEvent({"failure": failure})
 
     def _obstacle(self) -> str | None:
-        from modelyard.stages.gpus import obstacle
+        from modelyard.pipeline.gpus import obstacle
 
         try:
-            site = AirflowSite.load()  # Each time, so that raising the cap helps those who already wait.
+            installation = (
+                load_installation()
+            )  # Each time, so that raising the cap helps those who already wait.
         except BadInput as error:  # A slip while doing so must not fail the whole queue.
             return str(error)
         try:
-            return obstacle(site, self.submission_id)
-        except Hopeless:
+            return obstacle(installation, self.submission_id)
+        except NonRetryableError:
             raise
         except ModelyardError as error:  # The database may be back long before the deadline.
             return str(error)
         finally:
-            site.close()
+            installation.close()
 
 
 class GpuSensor(StageOperator, BaseSensorOperator):
     def perform(self, context: Context) -> None:
         if cause := self.call_work(context):
             self.log.info("%s", cause)
-            self.defer(trigger=TurnHasCome(self.submission_id), method_name="execute_complete")
+            self.defer(trigger=GpuCapacityTrigger(self.submission_id), method_name="execute_complete")
 
     def execute_complete(self, context: Context, event: dict[str, str | None]) -> None:
         if event["failure"]:
-            raise Hopeless(event["failure"])
+            raise NonRetryableError(event["failure"])

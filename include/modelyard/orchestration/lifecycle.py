@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from airflow.sdk import task
 
-from modelyard.orchestration.connections import AirflowSite
-from modelyard.orchestration.operators import no_retry_if_hopeless
+from modelyard.orchestration.hooks import load_installation
+from modelyard.orchestration.operators import fail_without_retry
 from modelyard.orchestration.tasks import LONG, RESULTS, param
 
 log = logging.getLogger(__name__)
@@ -15,12 +15,12 @@ log = logging.getLogger(__name__)
 @task(execution_timeout=LONG, outlets=[RESULTS])
 def lifecycle() -> list[dict[str, str]]:
     """Its XCom lists the steps. It is one task, so that a retry decides afresh."""
-    from modelyard.stages.lifecycle import carry_out, plan
+    from modelyard.lifecycle.scheduled_pass import carry_out, plan
 
-    with no_retry_if_hopeless():
+    with fail_without_retry():
         dry_run = param("dry_run")
-    site = AirflowSite.load()
-    planned = plan(site, dry_run=dry_run)
+    installation = load_installation()
+    planned = plan(installation, dry_run=dry_run)
     for step in planned.steps if dry_run else ():
         log.info("Would %s %s: %s", step.action, step.subject, step.reason)
-    return [asdict(step) for step in (planned.steps if dry_run else carry_out(site, planned))]
+    return [asdict(step) for step in (planned.steps if dry_run else carry_out(installation, planned))]

@@ -5,13 +5,13 @@ from typing import Any
 from airflow.sdk import BaseOperator, Context, Param, SkipMixin, TaskGroup
 
 from modelyard.errors import BadInput
-from modelyard.lifecycle.wishes import Action
-from modelyard.orchestration.connections import AirflowSite
-from modelyard.orchestration.operators import no_retry_if_hopeless, run_of
+from modelyard.lifecycle.requests import Action
+from modelyard.orchestration.hooks import load_installation
+from modelyard.orchestration.operators import fail_without_retry, run_of
 from modelyard.orchestration.tasks import Road
-from modelyard.records.shapes import Shape, TargetShape
-from modelyard.records.stages import Job
 from modelyard.settings.schema import Settings
+from modelyard.submissions.shapes import Shape, TargetShape
+from modelyard.submissions.stages import TaskRun
 
 _DEPLOYING = ("render", "wait_for_gpus", "deploy", "wait_ready", "stress_check", "deployed")
 
@@ -50,18 +50,18 @@ class Begin(BaseOperator, SkipMixin):
     inherits_from_skipmixin = True
 
     def execute(self, context: Context) -> Any:
-        from modelyard.stages.operate import begin
+        from modelyard.pipeline.operate import begin
 
         dag_run = context["dag_run"]
         conf = dag_run.conf or {}
         target = str(conf.get("target") or "").strip().lower()
-        job = Job(str(conf.get("submission_id")), run_of(context), self.task_id, target=target)
+        job = TaskRun(str(conf.get("submission_id")), run_of(context), self.task_id, target=target)
         # Clearing the whole run asks for the same again.
         recorded = bool(conf.get("recorded")) and not getattr(dag_run, "clear_number", 0)
-        with no_retry_if_hopeless():
+        with fail_without_retry():
             if conf.get("action") not in tuple(Action):
                 raise BadInput(f"action: choose from {', '.join(Action)}.")
-            work = begin(AirflowSite.load(), job, Action(conf["action"]), recorded=recorded)
+            work = begin(load_installation(), job, Action(conf["action"]), recorded=recorded)
         wanted = {
             f"quantize_{work.quantize}": work.quantize,
             **dict.fromkeys(_DEPLOYING, work.deploy),

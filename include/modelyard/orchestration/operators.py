@@ -10,13 +10,13 @@ from typing import Any
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, TaskDeferred
 
-from modelyard.errors import Hopeless, ModelyardError
-from modelyard.orchestration.connections import AirflowSite
-from modelyard.records import stages
-from modelyard.records.stages import Job
-from modelyard.records.submissions import Run
-from modelyard.site import Site
-from modelyard.submission.ids import FIRST_RUN_ID
+from modelyard.errors import ModelyardError, NonRetryableError
+from modelyard.installation import Installation
+from modelyard.orchestration.hooks import load_installation
+from modelyard.submissions import stages
+from modelyard.submissions.ids import FIRST_RUN_ID
+from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.submissions import Run
 
 TOLD_TO_STOP = "The task was told to stop (SIGTERM)."
 
@@ -26,10 +26,10 @@ def run_of(context: Context) -> Run:
 
 
 @contextlib.contextmanager
-def no_retry_if_hopeless() -> Iterator[None]:
+def fail_without_retry() -> Iterator[None]:
     try:
         yield
-    except Hopeless as error:
+    except NonRetryableError as error:
         raise AirflowFailException(str(error)) from error
 
 
@@ -47,13 +47,13 @@ class Recorded(BaseOperator):
         self.target = target
 
     @cached_property
-    def site(self) -> Site:
-        return AirflowSite.load()
+    def installation(self) -> Installation:
+        return load_installation()
 
-    def job(self, context: Context) -> Job:
+    def job(self, context: Context) -> TaskRun:
         dag_run = context["dag_run"]
         restarted = dag_run.run_id != FIRST_RUN_ID or getattr(dag_run, "clear_number", False)
-        return Job(
+        return TaskRun(
             self.submission_id,
             run_of(context),
             self.task_id,
@@ -76,8 +76,8 @@ class Recorded(BaseOperator):
     @contextlib.contextmanager
     def _recording(self, context: Context) -> Iterator[None]:
         job = self.job(context)
-        with no_retry_if_hopeless():
-            database = self.site.database
+        with fail_without_retry():
+            database = self.installation.database
             stages.start(database, job)
             try:
                 yield
@@ -91,7 +91,7 @@ class Recorded(BaseOperator):
 
 
 class StageOperator(Recorded):
-    """Calls a function of `modelyard.stages`, named as `module:function` so that parsing imports none of it."""
+    """Calls a function of `modelyard.pipeline`, named as `module:function` so that parsing imports none of it."""
 
     ui_color = "#e3f2ec"
 
@@ -100,7 +100,7 @@ class StageOperator(Recorded):
         self.work = work
 
     def call_work(self, context: Context) -> Any:
-        return pkgutil.resolve_name(f"modelyard.stages.{self.work}")(self.site, self.job(context))
+        return pkgutil.resolve_name(f"modelyard.pipeline.{self.work}")(self.installation, self.job(context))
 
     def perform(self, context: Context) -> Any:
         # Airflow's own handler calls on_kill and lets the task run on. Raising runs the stage's `finally`.

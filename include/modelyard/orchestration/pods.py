@@ -12,13 +12,13 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import ApiException, V1Pod
 
-from modelyard.cluster import Resource
-from modelyard.cluster.api import Api
-from modelyard.cluster.diagnosis import job_failure
 from modelyard.errors import ModelyardError
 from modelyard.orchestration.operators import TOLD_TO_STOP, Recorded
-from modelyard.records.stages import Job
-from modelyard.settings.kubernetes import MAIN_CONTAINER
+from modelyard.platforms.kubernetes import Resource
+from modelyard.platforms.kubernetes.api import Api
+from modelyard.platforms.kubernetes.diagnosis import job_failure
+from modelyard.platforms.kubernetes.settings import MAIN_CONTAINER
+from modelyard.submissions.stages import TaskRun
 
 POLL_SECONDS = 2
 
@@ -42,7 +42,7 @@ class PodOperator(Recorded, KubernetesPodOperator):
 
     @cached_property
     def api(self) -> Api:
-        return Api(self.site.kubernetes, self.site.settings.kubernetes.namespace)
+        return Api(self.installation.connections.kubernetes, self.installation.settings.kubernetes.namespace)
 
     def run_pod(self, context: Context, pod: Resource) -> None:
         self.api.check_pod(pod)
@@ -55,7 +55,7 @@ class PodOperator(Recorded, KubernetesPodOperator):
 
     @contextlib.contextmanager
     def explaining_failure(self) -> Iterator[None]:
-        kubernetes = self.site.settings.kubernetes
+        kubernetes = self.installation.settings.kubernetes
         self.kubernetes_conn_id = kubernetes.conn_id
         self.schedule_timeout_seconds = self.startup_timeout_seconds = kubernetes.schedule_timeout_seconds
         try:
@@ -85,21 +85,21 @@ class QuantizePodOperator(PodOperator):
         super().__init__(**{"deferrable": True, "logging_interval": 5} | kwargs)
 
     def perform(self, context: Context) -> None:
-        from modelyard.stages import quantize
+        from modelyard.pipeline import quantize
 
         job = self.job(context)
-        planned = quantize.plan(self.site, job)
-        if not quantize.is_built(self.site, job):
-            self.run_pod(context, quantize.pod(self.site.settings, planned))
-        self.push_result(context, quantize.record(self.site, job))
+        planned = quantize.plan(self.installation, job)
+        if not quantize.is_built(self.installation, job):
+            self.run_pod(context, quantize.pod(self.installation.settings, planned))
+        self.push_result(context, quantize.record(self.installation, job))
 
     def trigger_reentry(self, context: Context, event: dict[str, Any]) -> None:
-        from modelyard.stages import quantize
+        from modelyard.pipeline import quantize
 
         with self.explaining_failure():
             self.examine(event["name"])  # If the pod is gone, the provider never gets as far as deleting it.
             super().trigger_reentry(context, event)
-        self.push_result(context, quantize.record(self.site, self.job(context)))
+        self.push_result(context, quantize.record(self.installation, self.job(context)))
 
 
 class ProfilePodOperator(PodOperator):
@@ -107,32 +107,32 @@ class ProfilePodOperator(PodOperator):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"deferrable": False} | kwargs)
-        self._job: Job | None = None
+        self._job: TaskRun | None = None
         self._told_to_stop = False
 
     def perform(self, context: Context) -> None:
-        from modelyard.records import profiles
-        from modelyard.stages import profile, profile_in_pod
+        from modelyard.measure.profiling import profiles
+        from modelyard.pipeline import profile, profile_in_pod
 
         self._job = job = self.job(context)
         try:
-            if not profiles.is_complete(self.site.database, job):
-                self.run_pod(context, profile_in_pod.pod(self.site, job))
+            if not profiles.is_complete(self.installation.database, job):
+                self.run_pod(context, profile_in_pod.pod(self.installation, job))
         except Exception:
             # Once `on_kill` has deleted the pod, the provider may or may not raise, and blames the pod.
             if not self._told_to_stop:
                 raise
         finally:
-            profile.delete_profiler(self.site, job)
-        if not profiles.is_complete(self.site.database, job):
+            profile.delete_profiler(self.installation, job)
+        if not profiles.is_complete(self.installation.database, job):
             raise ModelyardError(
                 TOLD_TO_STOP if self._told_to_stop else "The sweep ended before it had finished."
             )
-        self.push_result(context, profiles.metrics(self.site.database, job))
+        self.push_result(context, profiles.metrics(self.installation.database, job))
 
     def await_pod_completion(self, pod: V1Pod) -> None:  # type: ignore[override]
         """The provider's log reader holds each line back until the next one, which is a whole level later."""
-        from modelyard.stages import profile_in_pod
+        from modelyard.pipeline import profile_in_pod
 
         assert self._job
         name, seen, running = _name(pod), 0, True
@@ -143,15 +143,15 @@ class ProfilePodOperator(PodOperator):
             *lines, _unfinished = self.api.log(name, MAIN_CONTAINER).split("\n")
             for line in lines[seen:]:
                 self.log.info("%s", line)
-                profile_in_pod.take_line(self.site, self._job, line)
+                profile_in_pod.take_line(self.installation, self._job, line)
             seen = max(seen, len(lines))
 
     def on_kill(self) -> None:
-        from modelyard.stages import profile
+        from modelyard.pipeline import profile
 
         self._told_to_stop = True
         if self._job:
-            profile.delete_profiler(self.site, self._job)
+            profile.delete_profiler(self.installation, self._job)
         super().on_kill()
 
 

@@ -18,11 +18,15 @@ def for_tasks(settings: Settings) -> Iterator[str]:
     yield from for_parsers(settings)
     yield "airflow.dag_processing.dagbag"
     yield "airflow.sdk.execution_time.supervisor"
-    yield "modelyard.intake.registration"
+    yield "modelyard.submissions.intake.registration"
     for name in ("deploy", "profile", "family_friendly", "reap"):
-        yield f"modelyard.stages.{name}"
+        yield f"modelyard.pipeline.{name}"
     yield "transformers.tokenization_utils_tokenizers"
-    yield "modelyard.cluster.kserve" if settings.platform == "kubernetes" else "modelyard.serving.processes"
+    yield (
+        "modelyard.platforms.kubernetes.kserve"
+        if settings.platform == "kubernetes"
+        else "modelyard.platforms.local.processes"
+    )
     if settings.artifacts_url.startswith("s3://"):
         yield "quantizer.stores.s3"
         yield "airflow.providers.amazon.aws.hooks.s3"

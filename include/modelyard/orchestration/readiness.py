@@ -8,10 +8,10 @@ from typing import Any
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from modelyard.errors import Hopeless, ModelyardError
-from modelyard.orchestration.connections import AirflowSite
+from modelyard.errors import ModelyardError, NonRetryableError
+from modelyard.orchestration.hooks import load_installation
 from modelyard.orchestration.operators import StageOperator
-from modelyard.serving.interface import State
+from modelyard.platforms.interface import State
 
 
 class ServicesSettled(BaseTrigger):
@@ -26,14 +26,14 @@ class ServicesSettled(BaseTrigger):
         return f"{__name__}.{type(self).__name__}", {"names": self.names, "deadline": self.deadline}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        from modelyard.stages.services import Readiness, poll_seconds, readiness
+        from modelyard.pipeline.services import Readiness, poll_seconds, readiness
 
-        site, said = await asyncio.to_thread(AirflowSite.load), ""
+        installation, said = await asyncio.to_thread(load_installation), ""
         try:
             while True:
                 try:
-                    found = await asyncio.to_thread(lambda: readiness(site.serving, self.names))
-                except Hopeless as error:
+                    found = await asyncio.to_thread(lambda: readiness(installation.serving, self.names))
+                except NonRetryableError as error:
                     found = Readiness(State.FAILED, str(error))
                 except ModelyardError as error:  # The API server may be back before the deadline.
                     found = Readiness(State.STARTING, str(error))
@@ -41,9 +41,9 @@ class ServicesSettled(BaseTrigger):
                     break
                 if found.detail != said:
                     self.log.info("%s", said := found.detail)
-                await asyncio.sleep(poll_seconds(site))
+                await asyncio.sleep(poll_seconds(installation))
         finally:
-            site.close()
+            installation.close()
         yield TriggerEvent({"state": found.state.value, "detail": found.detail})
 
 
@@ -51,20 +51,20 @@ class ReadySensor(StageOperator, BaseSensorOperator):
     """Its `work` starts the services if they are gone, and names them. Fails early on a terminal state."""
 
     def perform(self, context: Context) -> None:
-        from modelyard.stages.services import readiness
+        from modelyard.pipeline.services import readiness
 
         names = self.call_work(context)
-        timeout = self.site.settings.ready_timeout_seconds
-        found = readiness(self.site.serving, names)
+        timeout = self.installation.settings.ready_timeout_seconds
+        found = readiness(self.installation.serving, names)
         self.log.info("%s", found.detail)
         if not found.settled:
             self.defer(trigger=ServicesSettled(names, time.time() + timeout), method_name="execute_complete")
         found.require_ready(timeout)
 
     def execute_complete(self, context: Context, event: dict[str, str]) -> None:
-        from modelyard.stages.services import Readiness
+        from modelyard.pipeline.services import Readiness
 
         self.log.info("%s", event["detail"])
         Readiness(State(event["state"]), event["detail"]).require_ready(
-            self.site.settings.ready_timeout_seconds
+            self.installation.settings.ready_timeout_seconds
         )

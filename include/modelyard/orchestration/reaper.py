@@ -2,9 +2,9 @@
 
 from airflow.sdk import get_current_context, task
 
-from modelyard.orchestration.connections import AirflowSite
-from modelyard.records.submissions import Run
-from modelyard.stages.runs import RunState
+from modelyard.lifecycle.runs import RunState
+from modelyard.orchestration.hooks import load_installation
+from modelyard.submissions.submissions import Run
 
 
 def _run_state(run: Run) -> RunState:
@@ -19,6 +19,6 @@ def _run_state(run: Run) -> RunState:
 @task
 def reap() -> dict[str, list[str]]:
     """Its XCom lists what it did."""
-    from modelyard.stages.reap import reap
+    from modelyard.lifecycle.reaper import reap
 
-    return reap(AirflowSite.load(), _run_state)
+    return reap(load_installation(), _run_state)

@@ -7,8 +7,8 @@ from typing import Any, cast
 from airflow.sdk import Context, TriggerRule, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
-from modelyard.orchestration.connections import AirflowSite
-from modelyard.orchestration.operators import Recorded, StageOperator, no_retry_if_hopeless, run_of
+from modelyard.orchestration.hooks import load_installation
+from modelyard.orchestration.operators import Recorded, StageOperator, fail_without_retry, run_of
 from modelyard.orchestration.tasks import LONG, RESULTS, param, unfinished_tasks
 from modelyard.settings.schema import LOCAL_AIRFLOW_POOL, Settings
 
@@ -21,18 +21,18 @@ def _chosen(name: str) -> list[str]:
 
 @task
 def due(target: str) -> list[str]:
-    from modelyard.stages import reprofile
+    from modelyard.measure import due as measure
 
-    with no_retry_if_hopeless():
-        return reprofile.due(AirflowSite.load(), target, _chosen("submissions"), _chosen("targets"))
+    with fail_without_retry():
+        return measure.due(load_installation(), target, _chosen("submissions"), _chosen("targets"))
 
 
 @task
 def unscored() -> list[str]:
-    from modelyard.stages import reprofile
+    from modelyard.measure import due as measure
 
-    with no_retry_if_hopeless():
-        return reprofile.unscored(AirflowSite.load(), _chosen("submissions"))
+    with fail_without_retry():
+        return measure.unscored(load_installation(), _chosen("submissions"))
 
 
 def _for_each(submission_ids: Any, operator: type[Recorded] = StageOperator, **options: Any) -> Any:
@@ -59,13 +59,13 @@ def score_each(settings: Settings) -> Any:
 @task(trigger_rule=TriggerRule.ALL_DONE, outlets=[RESULTS])
 def report() -> list[str]:
     """Hands this run's regressions to the notifiers, and turns the run red if a measurement failed."""
-    from modelyard.records.profiles import regressions
+    from modelyard.measure.profiling.profiles import regressions
 
-    site, context = AirflowSite.load(), get_current_context()
-    if found := regressions(site.database, run_of(context)):
+    installation, context = load_installation(), get_current_context()
+    if found := regressions(installation.database, run_of(context)):
         message = "\n".join(["Modelyard found slower models:", *found])
         log.warning("%s", message)
-        for notifier in site.settings.reprofile.notifiers:
+        for notifier in installation.settings.reprofile.notifiers:
             notify = pkgutil.resolve_name(notifier.path)(**notifier.arguments)
             notify(cast("Context", {**context, "message": message, "regressions": found}))
     if failed := unfinished_tasks(acceptable=("success", "skipped", "removed")):

@@ -9,11 +9,11 @@ from airflow.sdk import Context, Param, PokeReturnValue, get_current_context, ta
 from airflow.sdk.exceptions import AirflowRuntimeError
 
 from modelyard.errors import BadInput
-from modelyard.orchestration.connections import AirflowSite
-from modelyard.orchestration.operators import no_retry_if_hopeless
+from modelyard.orchestration.hooks import load_installation
+from modelyard.orchestration.operators import fail_without_retry
 from modelyard.settings.schema import Settings
-from modelyard.submission import ids
-from modelyard.submission.schema import (
+from modelyard.submissions import ids
+from modelyard.submissions.schema import (
     FORMATTERS,
     QUANTIZATIONS,
     GenerationParams,
@@ -54,7 +54,7 @@ def form(settings: Settings) -> dict[str, Param]:
 @task
 def intake() -> str:
     """Validates, pins the commit, assigns the id and records the submission. The id is its XCom."""
-    from modelyard.intake.registration import take_in
+    from modelyard.submissions.intake.registration import take_in
 
     context = get_current_context()
     # The run's own config rather than its params, in which a misspelt key would pass unseen.
@@ -62,19 +62,19 @@ def intake() -> str:
     key = hashlib.sha256(json.dumps([context["run_id"], given], sort_keys=True).encode()).hexdigest()
     if context["run_id"].startswith(ids.RESUBMIT_PREFIX):
         key = context["run_id"]
-    with no_retry_if_hopeless():
+    with fail_without_retry():
         try:
-            return take_in(AirflowSite.load(), parse_submission(given), key)
+            return take_in(load_installation(), parse_submission(given), key)
         except BadInput as error:
             context["ti"].xcom_push("rejection", str(error))  # For `modelyard submit` to show.
             raise
 
 
 def _give_up(context: Context) -> None:
-    from modelyard.stages.retire import fail
+    from modelyard.lifecycle.stopping import fail
 
     submission_id = context["ti"].xcom_pull(task_ids="intake")
-    fail(AirflowSite.load(), submission_id, f"Its DAG could not be triggered: {context.get('exception')}")
+    fail(load_installation(), submission_id, f"Its DAG could not be triggered: {context.get('exception')}")
 
 
 # A sensor holds a worker, and a crowd of them must leave some to the submissions that are under way.

@@ -7,12 +7,12 @@ from typing import Any
 from airflow.sdk import Asset, BaseOperator, TaskGroup, get_current_context, task
 
 from modelyard.errors import BadInput
-from modelyard.orchestration.connections import AirflowSite
 from modelyard.orchestration.gpus import GpuSensor
-from modelyard.orchestration.operators import StageOperator, no_retry_if_hopeless, run_of
+from modelyard.orchestration.hooks import load_installation
+from modelyard.orchestration.operators import StageOperator, fail_without_retry, run_of
 from modelyard.orchestration.readiness import ReadySensor
-from modelyard.records.shapes import Shape, TargetShape
 from modelyard.settings.schema import Settings
+from modelyard.submissions.shapes import Shape, TargetShape
 from modelyard.typed import suggest
 
 RESULTS = Asset("modelyard_results")
@@ -122,9 +122,9 @@ def finish(submission_id: str, acceptable: tuple[str, ...] = ("success",)) -> An
 @task(task_id="finish", outlets=[RESULTS])
 def _finish(submission_id: str, acceptable: tuple[str, ...]) -> str:
     """Sets `failed` if the model never got deployed, and turns the run red if any work was left undone."""
-    from modelyard.stages.retire import conclude
+    from modelyard.lifecycle.stopping import conclude
 
-    with no_retry_if_hopeless():
+    with fail_without_retry():
         return conclude(
-            AirflowSite.load(), submission_id, run_of(get_current_context()), unfinished_tasks(acceptable)
+            load_installation(), submission_id, run_of(get_current_context()), unfinished_tasks(acceptable)
         )

@@ -9,15 +9,15 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from modelyard.endpoint import Endpoint, KeyVariable, ServerUrl, authorization
 from modelyard.errors import BadInput
-from modelyard.lifecycle.plan import LifecycleSettings
-from modelyard.profiling.plan import STANDARD_LATENCY, Sweep
-from modelyard.ratings.plan import RatingSettings
-from modelyard.safety.plan import FamilyFriendlySettings
-from modelyard.settings.judge import JudgeSettings
-from modelyard.settings.kubernetes import KubernetesSettings
-from modelyard.settings.pools import Pool, with_built_in
+from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep
+from modelyard.measure.safety.settings import FamilyFriendlySettings
+from modelyard.platforms.kubernetes.settings import KubernetesSettings
+from modelyard.platforms.pools import Pool, with_built_in
+from modelyard.ranking.judge_settings import JudgeSettings
+from modelyard.ranking.settings import RatingSettings
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
-from modelyard.submission.locations import clean_path
+from modelyard.submissions.locations import clean_path
 from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, suggest
 
 LOCAL_AIRFLOW_POOL = "modelyard_local"

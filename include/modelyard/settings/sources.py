@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from modelyard.errors import BadInput
 from modelyard.reading import blaming, read_text
-from modelyard.submission.locations import beside
+from modelyard.submissions.locations import beside
 from quantizer.text.decoding import BadText
 from quantizer.text.literals import refuse_deep
 

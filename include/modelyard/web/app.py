@@ -10,7 +10,7 @@ from modelyard import __version__
 from modelyard.gateway import routes as chat
 from modelyard.gateway.failures import answer_failures
 from modelyard.gateway.limits import BodyLimit
-from modelyard.site import Site
+from modelyard.installation import Installation
 from modelyard.web import ab_tests, battles, leaderboard, names, operations, submissions
 from modelyard.web.access import refuse_cross_site_changes
 from modelyard.web.pages import routes as pages
@@ -28,7 +28,7 @@ ROUTERS = (
 )
 
 
-def create_app(authorize: Callable[..., object], load_site: Callable[[], Site]) -> FastAPI:
+def create_app(authorize: Callable[..., object], load_installation: Callable[[], Installation]) -> FastAPI:
     """`authorize` is a dependency of every route. It does not reach a `mount`, so use none."""
     app = FastAPI(
         title="Modelyard",
@@ -37,7 +37,7 @@ def create_app(authorize: Callable[..., object], load_site: Callable[[], Site]) 
         openapi_url=None,  # FastAPI's own route for it would skip the dependencies.
     )
     # At the first request, so that a mistake in our settings cannot keep Airflow's server from starting.
-    app.state.load_site = functools.cache(load_site)
+    app.state.load_installation = functools.cache(load_installation)
     for router in ROUTERS:
         app.include_router(router)
 

@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Path, Query
 from pydantic import BaseModel, Field
 
-from modelyard.battles.arena import draw_pair
 from modelyard.chat.conversation import Conversation
-from modelyard.gateway.routes import TheSite
-from modelyard.records import battles
-from modelyard.stages.chat import open_chat
+from modelyard.chat.opening import open_chat
+from modelyard.gateway.routes import CurrentInstallation
+from modelyard.ranking import battles
+from modelyard.ranking.arena import draw_pair
 from modelyard.typed import Typed
 from modelyard.web.paging import Limit
 
@@ -52,26 +52,28 @@ class BattlePage(BaseModel):
 
 
 @router.post("")
-async def ask_for_pair(site: TheSite, conversation: Conversation) -> BlindPair:
+async def ask_for_pair(installation: CurrentInstallation, conversation: Conversation) -> BlindPair:
     """Two deployed models continue the conversation, unnamed and in random order."""
-    pair = await draw_pair(site.database, functools.partial(open_chat, site), conversation)
-    battle_id = await asyncio.to_thread(battles.open_pair, site.database, pair.model_a, pair.model_b)
+    pair = await draw_pair(installation.database, functools.partial(open_chat, installation), conversation)
+    battle_id = await asyncio.to_thread(battles.open_pair, installation.database, pair.model_a, pair.model_b)
     return BlindPair(battle_id=battle_id, reply_a=pair.reply_a, reply_b=pair.reply_b)
 
 
 @router.post("/{battle_id}/vote")
-def vote(site: TheSite, battle_id: Annotated[str, Path(pattern=r"^[\w-]+$")], given: Vote) -> Result:
+def vote(
+    installation: CurrentInstallation, battle_id: Annotated[str, Path(pattern=r"^[\w-]+$")], given: Vote
+) -> Result:
     """Count the vote and reveal the models. Repeating it changes nothing; changing it is a 409."""
-    battle = battles.vote(site.database, battle_id, given.winner, site.settings.ratings)
+    battle = battles.vote(installation.database, battle_id, given.winner, installation.settings.ratings)
     return Result(model_a=battle.model_a, model_b=battle.model_b, winner=given.winner)
 
 
 @router.get("")
 def list_battles(
-    site: TheSite,
+    installation: CurrentInstallation,
     limit: Limit = 50,
     before: Annotated[int | None, Query(ge=1, lt=2**31, description="The last page's last `id`.")] = None,
 ) -> BattlePage:
     """Newest first."""
-    rows = battles.list_battles(site.database, limit=limit, before=before)
+    rows = battles.list_battles(installation.database, limit=limit, before=before)
     return BattlePage(battles=[StoredBattle(**row) for row in rows])

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from modelyard.gateway.routes import TheSite
-from modelyard.records import leaderboard
+from modelyard.gateway.routes import CurrentInstallation
+from modelyard.ranking import leaderboard
 from modelyard.web.paging import Limit
 
 router = APIRouter(prefix="/api/leaderboard", tags=["leaderboard"])
@@ -16,6 +16,8 @@ class PageQuery(leaderboard.Query):
 
 
 @router.get("")
-def get_leaderboard(site: TheSite, query: Annotated[PageQuery, Query()]) -> leaderboard.Page:
+def get_leaderboard(
+    installation: CurrentInstallation, query: Annotated[PageQuery, Query()]
+) -> leaderboard.Page:
     """Counts are current. Ratings are those of the last lifecycle run or import."""
-    return leaderboard.leaderboard(site.database, query)
+    return leaderboard.leaderboard(installation.database, query)

@@ -4,7 +4,7 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import Request
 
-from modelyard.remote.airflow import SUBMIT_DAG
+from modelyard.orchestration.rest_client import SUBMIT_DAG
 from modelyard.web.access import READING
 
 _may_read = requires_access_dag("GET", param_dag_id=SUBMIT_DAG)

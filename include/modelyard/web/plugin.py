@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from modelyard.orchestration import startup
+from modelyard.orchestration.internals import startup
 
 
 class ModelyardPlugin(AirflowPlugin):
@@ -32,8 +32,8 @@ class ModelyardPlugin(AirflowPlugin):
     # Every task loads the plugins. Only the API server reads this, so only it pays for the imports.
     @cached_property
     def fastapi_apps(self) -> list[Any]:  # type: ignore[override]
-        from modelyard.orchestration.connections import AirflowSite
+        from modelyard.orchestration.hooks import load_installation
         from modelyard.web.app import PREFIX, create_app
         from modelyard.web.login import authorize
 
-        return [{"name": "Modelyard", "app": create_app(authorize, AirflowSite.load), "url_prefix": PREFIX}]
+        return [{"name": "Modelyard", "app": create_app(authorize, load_installation), "url_prefix": PREFIX}]

@@ -5,12 +5,12 @@ import dataclasses
 
 import pytest
 
-from modelyard.cluster.templates import overlay
+from modelyard.platforms.kubernetes.templates import overlay
 from tests.on_cluster.faults.links import link_to
 from tests.on_cluster.faults.yard import BUCKET, Yard
 from tests.on_cluster.harness.installation import running_installation
+from tests.support.installations import tiny_classifier
 from tests.support.models import tiny_model
-from tests.support.sites import tiny_classifier
 
 HELD = 900  # Seconds for which a held request may wait.
 SETTINGS = {
@@ -42,7 +42,7 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def yard(tmp_path_factory, site_settings, cluster, minio, postgres, hub, ingress, controller):
+def yard(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, ingress, controller):
     root, database = tmp_path_factory.mktemp("faults"), postgres.new_database()
     hub.repos["tests/classifier"] = tiny_classifier(root / "models/classifier")
     tiny_model(root / "models/tiny")
@@ -56,7 +56,7 @@ def yard(tmp_path_factory, site_settings, cluster, minio, postgres, hub, ingress
         far_hub = dataclasses.replace(hub, url=links["hub"].url)
         far_minio = dataclasses.replace(minio, url=links["s3"].url)
         cluster.add_secret("modelyard-s3", far_minio.environment | {"S3_ENDPOINT": far_minio.url})
-        settings = overlay(site_settings, SETTINGS) | {"database_url": links["database"].url}
+        settings = overlay(cluster_settings, SETTINGS) | {"database_url": links["database"].url}
         settings["kubernetes"] = settings["kubernetes"] | {
             "pod_template": cluster.pod_template(far_hub.environment)
         }

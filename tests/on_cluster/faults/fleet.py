@@ -3,11 +3,11 @@
 import contextlib
 import secrets
 
-from modelyard.remote.airflow import SUBMIT_DAG
-from modelyard.submission import ids
+from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.submissions import ids
+from tests.support.installations import SHORT
 from tests.support.models import tiny_model
 from tests.support.servers import wait_for
-from tests.support.sites import SHORT
 
 TASKS = {
     "intake": "intake",

@@ -9,8 +9,8 @@ from pathlib import Path
 import tomlkit
 import yaml
 
-from modelyard.cluster.templates import overlay
-from modelyard.submission import ids
+from modelyard.platforms.kubernetes.templates import overlay
+from modelyard.submissions import ids
 from tests.support.airflow import RunningAirflow, running_airflow
 from tests.support.servers import wait_for
 

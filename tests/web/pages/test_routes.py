@@ -7,7 +7,7 @@ from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
 from modelyard.web.app import create_app
-from tests.support.sites import quick_site
+from tests.support.installations import quick_installation
 from tests.web.pages.conftest import MARKUP
 
 PAGES = [
@@ -32,9 +32,9 @@ def link(page, pattern):
 
 
 @pytest.mark.parametrize("path", PAGES)
-def test_a_page_shows_users_text_as_text_and_finds_its_assets_under_any_prefix(site, models, path):
+def test_a_page_shows_users_text_as_text_and_finds_its_assets_under_any_prefix(installation, models, path):
     airflow = FastAPI()
-    airflow.mount("/deployment/modelyard", create_app(lambda: None, lambda: site))
+    airflow.mount("/deployment/modelyard", create_app(lambda: None, lambda: installation))
     http = TestClient(airflow)
     page = http.get("/deployment/modelyard" + path.format(**models))
     assert page.status_code == 200
@@ -78,7 +78,7 @@ def test_the_plot_names_the_models_that_no_other_beats_at_both(http):
 
 
 def test_with_no_submission_each_page_says_how_to_make_one(tmp_path):
-    http = TestClient(create_app(lambda: None, lambda: quick_site(tmp_path)))
+    http = TestClient(create_app(lambda: None, lambda: quick_installation(tmp_path)))
     assert "modelyard submit first.json" in http.get("/").text
     assert "No model is deployed" in http.get("/chat").text
     assert "needs two deployed models" in http.get("/battle").text
@@ -129,11 +129,11 @@ def test_a_browser_gets_a_failure_as_a_page(http, path, status, message):
     assert message in page.text
 
 
-def test_a_browser_with_no_login_is_sent_to_it_and_back(site):
+def test_a_browser_with_no_login_is_sent_to_it_and_back(installation):
     def refuse():
         raise HTTPException(401)
 
-    http = TestClient(create_app(refuse, lambda: site), follow_redirects=False)
+    http = TestClient(create_app(refuse, lambda: installation), follow_redirects=False)
     assert http.get("/submissions/a").status_code == 401
     sent_to = http.get("/submissions/a?b=c", headers={"Accept": "text/html"}).headers["location"]
     assert sent_to == "../../api/v2/auth/login?next=%2Fsubmissions%2Fa%3Fb%3Dc"

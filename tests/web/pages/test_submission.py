@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelyard.records.views import get_record
+from modelyard.submissions.record import get_record
 from modelyard.web.pages.charts import linear
 from modelyard.web.pages.submission import ACTIONS, as_one_file, describe
+from tests.support.installations import environment_for, modelyard
 from tests.support.records import START, profile_at
-from tests.support.sites import environment_for, modelyard
 
 
 @pytest.fixture
-def record(site, models):
-    return get_record(site.database, models["good"])
+def record(installation, models):
+    return get_record(installation.database, models["good"])
 
 
 @given(st.lists(st.floats(-1e6, 1e6).map(lambda value: round(value, 5)), min_size=1), st.booleans())
@@ -88,8 +88,10 @@ def test_every_button_has_its_route(http):
         assert "post" in routes[f"/api/submissions/{{submission_id}}/{action}"]
 
 
-def test_show_writes_one_file_that_holds_the_whole_record_and_asks_for_nothing(site, record, tmp_path):
-    environment, path = environment_for(site.settings.home.parent), tmp_path / "page.html"
+def test_show_writes_one_file_that_holds_the_whole_record_and_asks_for_nothing(
+    installation, record, tmp_path
+):
+    environment, path = environment_for(installation.settings.home.parent), tmp_path / "page.html"
     assert str(path) in modelyard("show", record["submission_id"], "--html", path, env=environment).stderr
     page = path.read_text()
     assert re.findall(r"<script|<button|src=|url\(|@import|href=.*?>", page) == ['href="data:,">']

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modelyard.figures import Record, newest_profiles
-from modelyard.submission.schema import Submission
+from modelyard.submissions.figures import Record, newest_profiles
+from modelyard.submissions.schema import Submission
 from modelyard.web.pages import plots
 
 MAX_COMPARED = 8

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from modelyard.figures import Record
-from modelyard.records.views import as_submitted
 from modelyard.settings.schema import Settings
-from modelyard.submission.formatter import PRESETS
-from modelyard.submission.schema import QUANTIZATIONS, Submission
+from modelyard.submissions.figures import Record
+from modelyard.submissions.formatter import PRESETS
+from modelyard.submissions.record import as_submitted
+from modelyard.submissions.schema import QUANTIZATIONS, Submission
 
 
 def describe(settings: Settings, earlier: Record | None) -> dict[str, Any]:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from modelyard.figures import Record
-from modelyard.profiling.results import Row
-from modelyard.records.leaderboard import Entry
+from modelyard.measure.profiling.results import Row
+from modelyard.ranking.leaderboard import Entry
+from modelyard.submissions.figures import Record
 from modelyard.web.pages.charts import Chart, Mark, Series, linear, over_time, with_room_for_labels, xs, ys
 
 _SPEED = "Requests a second"

@@ -6,7 +6,8 @@ from typing import Any
 
 import jinja2
 
-from modelyard import __version__, figures
+from modelyard import __version__
+from modelyard.submissions import figures
 
 ASSETS = Path(__file__).with_name("assets")
 

@@ -9,13 +9,13 @@ from fastapi.responses import FileResponse, RedirectResponse
 from pydantic import BeforeValidator
 
 from modelyard.errors import BadInput
-from modelyard.gateway.routes import SubmissionId, TheSite, possible_id
-from modelyard.intake.admission import admit
-from modelyard.records.leaderboard import leaderboard
-from modelyard.records.status import SERVING, Status
-from modelyard.records.views import count_records, get_record, list_records
-from modelyard.submission import ids
-from modelyard.submission.schema import parse_submission
+from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
+from modelyard.ranking.leaderboard import leaderboard
+from modelyard.submissions import ids
+from modelyard.submissions.intake.admission import admit
+from modelyard.submissions.record import count_records, get_record, list_records
+from modelyard.submissions.schema import parse_submission
+from modelyard.submissions.status import SERVING, Status
 from modelyard.web.leaderboard import PageQuery
 from modelyard.web.pages import comparison, form, plots, submission
 from modelyard.web.pages.rendering import ASSETS
@@ -36,9 +36,11 @@ class Filters(PageQuery):
 
 
 @router.get("/")
-def show_leaderboard(request: Request, site: TheSite, filters: Annotated[Filters, Query()]) -> Response:
-    board = leaderboard(site.database, filters)
-    if not board.total and not count_records(site.database):
+def show_leaderboard(
+    request: Request, installation: CurrentInstallation, filters: Annotated[Filters, Query()]
+) -> Response:
+    board = leaderboard(installation.database, filters)
+    if not board.total and not count_records(installation.database):
         return page(request, "welcome")
     return page(
         request,
@@ -47,13 +49,15 @@ def show_leaderboard(request: Request, site: TheSite, filters: Annotated[Filters
         filters=filters,
         statuses=list(Status),
         plot=plots.rating_against_throughput(board.submissions),
-        latency_target=site.settings.latency_target,
+        latency_target=installation.settings.latency_target,
     )
 
 
 @router.get("/submissions/{submission_id}")
-def show_submission(request: Request, site: TheSite, submission_id: SubmissionId) -> Response:
-    record = get_record(site.database, submission_id)
+def show_submission(
+    request: Request, installation: CurrentInstallation, submission_id: SubmissionId
+) -> Response:
+    record = get_record(installation.database, submission_id)
     return page(request, "submission", **submission.describe(record, datetime.now(UTC)))
 
 
@@ -70,40 +74,42 @@ def show_dag(request: Request, dag_id: str) -> Response:
 
 
 @router.get("/compare")
-def compare(request: Request, site: TheSite) -> Response:
+def compare(request: Request, installation: CurrentInstallation) -> Response:
     chosen = list(dict.fromkeys(request.query_params.getlist("id")))
     if not 2 <= len(chosen) <= comparison.MAX_COMPARED:
         raise BadInput(f"Tick 2 to {comparison.MAX_COMPARED} submissions on the leaderboard to compare them.")
-    records = [get_record(site.database, possible_id(each)) for each in chosen]
+    records = [get_record(installation.database, possible_id(each)) for each in chosen]
     return page(request, "compare", **comparison.describe(records))
 
 
 @router.get("/chat")
-def chat(request: Request, site: TheSite, model: str = "") -> Response:
+def chat(request: Request, installation: CurrentInstallation, model: str = "") -> Response:
     serving = [
         record["submission_id"]
         for status in sorted(SERVING, reverse=True)
-        for record in list_records(site.database, status=status, limit=_MAX_CHOICES)
+        for record in list_records(installation.database, status=status, limit=_MAX_CHOICES)
     ]
     return page(request, "chat", models=list(dict.fromkeys(filter(None, [model, *serving]))))
 
 
 @router.get("/battle")
-def battle(request: Request, site: TheSite) -> Response:
-    return page(request, "battle", serving=sum(count_records(site.database, status=each) for each in SERVING))
+def battle(request: Request, installation: CurrentInstallation) -> Response:
+    return page(
+        request, "battle", serving=sum(count_records(installation.database, status=each) for each in SERVING)
+    )
 
 
 @router.get("/submit")
-def show_form(request: Request, site: TheSite, like: str = "") -> Response:
-    earlier = get_record(site.database, possible_id(like)) if like else None
-    return page(request, "submit", **form.describe(site.settings, earlier))
+def show_form(request: Request, installation: CurrentInstallation, like: str = "") -> Response:
+    earlier = get_record(installation.database, possible_id(like)) if like else None
+    return page(request, "submit", **form.describe(installation.settings, earlier))
 
 
 @router.post("/submit")
-def check_form(site: TheSite, given: Annotated[dict[str, Any], Body()]) -> dict[str, Any]:
+def check_form(installation: CurrentInstallation, given: Annotated[dict[str, Any], Body()]) -> dict[str, Any]:
     """The config to trigger with. A mistake is named at once, and a pasted token never reaches Airflow."""
     parsed = parse_submission(given)
-    admit(parsed, site.settings)
+    admit(parsed, installation.settings)
     return parsed.model_dump(mode="json", exclude_unset=True)
 
 

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from modelyard.figures import Record, failures, newest_profiles
-from modelyard.records.protections import ends_by_hand
-from modelyard.records.status import Status
+from modelyard.lifecycle.protections import ends_by_hand
+from modelyard.submissions.figures import Record, failures, newest_profiles
+from modelyard.submissions.status import Status
 from modelyard.web.pages import plots
 from modelyard.web.pages.rendering import render
 from modelyard.web.pages.timeline import timelines, with_logs

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote
 
-from modelyard.figures import Record
-from modelyard.submission import ids
+from modelyard.submissions import ids
+from modelyard.submissions.figures import Record
 
 
 @dataclass(frozen=True)

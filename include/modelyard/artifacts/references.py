@@ -1,0 +1,75 @@
+"""Which submission refers to which artifact. An artifact is deleted with its last reference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import artifact_references as references
+from modelyard.db.tables import now, submissions
+from modelyard.errors import BadInput
+
+LOCK = "artifacts"
+"""Held to add or release a reference, so that no artifact is deleted while a new submission claims it."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A submission's artifact for one target, and the room that it needs there."""
+
+    target: str
+    uri: str
+    scheme: str
+    weight_bytes: int
+    gpu_count: int
+
+
+def _one(submission_id: str, target: str) -> sa.ColumnElement[bool]:
+    return (references.c.submission_id == submission_id) & (references.c.target == target)
+
+
+def placement(database: Database, submission_id: str, target: str) -> Placement:
+    query = sa.select(*(references.c[field.name] for field in fields(Placement)))
+    with database.read() as connection:
+        row = connection.execute(query.where(_one(submission_id, target))).first()
+    if row is None:
+        raise BadInput(f"{submission_id} has no artifact for {target!r}. `modelyard add-target` builds one.")
+    return Placement(*row)
+
+
+def mark_ready(database: Database, submission_id: str, target: str, **facts: Any) -> None:
+    with database.write(lock=submission_id) as connection:
+        ready_at = sa.func.coalesce(references.c.ready_at, sa.literal(now(), references.c.ready_at.type))
+        connection.execute(
+            references.update().where(_one(submission_id, target)).values(ready_at=ready_at, **facts)
+        )
+
+
+def ready_targets(database: Database) -> set[tuple[str, str]]:
+    query = sa.select(references.c.submission_id, references.c.target).where(
+        references.c.ready_at.is_not(None), references.c.released_at.is_(None)
+    )
+    with database.read() as connection:
+        return {(submission_id, target) for submission_id, target in connection.execute(query)}
+
+
+def users(database: Database, root: str, folder: str) -> set[str]:
+    """The submissions that ever had their artifact, or their source's mirror, in this folder of `root`."""
+    of_artifact = sa.select(references.c.submission_id).filter_by(uri=f"{root}/{folder}")
+    of_mirror = sa.select(submissions.c.submission_id).filter_by(revision=folder)
+    with database.read() as connection:
+        return set(connection.scalars(of_artifact.union(of_mirror)))
+
+
+def release(database: Database, submission_id: str, delete: Callable[[str], None]) -> None:
+    """Drop a submission's references, and `delete` each artifact that no other refers to."""
+    held = references.c.released_at.is_(None)
+    ours = held & (references.c.submission_id == submission_id)
+    with database.write(lock=LOCK) as connection:
+        uris = set(connection.scalars(sa.select(references.c.uri).where(ours)))
+        connection.execute(references.update().where(ours).values(released_at=now()))
+        shared = connection.scalars(sa.select(references.c.uri).where(held, references.c.uri.in_(uris)))
+        for uri in uris.difference(shared):
+            delete(uri)

@@ -1,1 +1,0 @@
-"""Where battles come from: files, votes and a judge."""

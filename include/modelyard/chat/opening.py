@@ -1,0 +1,74 @@
+"""The chat path of a stored submission. It needs the records and the artifact's tokenizer, but no cluster API."""
+
+from modelyard.artifacts import references
+from modelyard.chat.path import Chat
+from modelyard.chat.rewards import ClassifierReward
+from modelyard.chat.tokenizer import load_tokenizer
+from modelyard.endpoint import Endpoint
+from modelyard.errors import BadInput, Conflict, NonRetryableError
+from modelyard.installation import Installation
+from modelyard.lifecycle import activity, names
+from modelyard.services import scorers
+from modelyard.submissions import submissions
+from modelyard.submissions.intake.admission import LOGPROB
+from modelyard.submissions.status import SERVING, Status
+from modelyard.submissions.submissions import Scorer, StoredSubmission
+
+
+class NotServing(Conflict):
+    """The submission exists, and has no service to talk to."""
+
+
+def open_for_user(installation: Installation, name_or_id: str) -> Chat:
+    """Unlike our own checks, a user's chat may go by a promoted name, and keeps the model from being idle."""
+    submission_id = names.resolve(installation.database, name_or_id)
+    chat = open_chat(installation, submission_id)
+    activity.note_chat(installation.database, submission_id)
+    return chat
+
+
+def open_chat(installation: Installation, submission_id: str) -> Chat:
+    stored = submissions.load(installation.database, submission_id)
+    if stored.status not in SERVING:
+        stopped = stored.status in (Status.INACTIVE, Status.FAILED)
+        remedy = f" Run `modelyard redeploy {submission_id}`." if stopped else ""
+        raise NotServing(f"{submission_id} is {stored.status}, and only a deployed model can chat.{remedy}")
+    return build_chat(installation, stored)
+
+
+def build_chat(installation: Installation, stored: StoredSubmission) -> Chat:
+    if not stored.endpoint:
+        raise NotServing(f"{stored.submission_id} has no service. Redeploy it.")
+    artifact = references.placement(installation.database, stored.submission_id, stored.targets[0]).uri
+    return Chat(
+        Endpoint(stored.endpoint, stored.service_name, installation.connections.service_headers),
+        load_tokenizer(artifact, s3_client=installation.connections.s3_for(artifact)),
+        stored.generation_params,
+        stored.formatter,
+        _reward(installation, stored),
+    )
+
+
+def _reward(installation: Installation, stored: StoredSubmission) -> ClassifierReward | None:
+    reward = stored.pins.reward
+    if isinstance(reward, Scorer):
+        if not (service := scorers.find(installation.database, stored.submission_id, "reward")):
+            raise NotServing(f"The reward model of {stored.submission_id} has no service. Redeploy it.")
+        name, url = service
+        tokenizer = load_tokenizer(
+            reward.model,
+            revision=reward.revision,
+            s3_client=installation.connections.s3_for(reward.model),
+            token=installation.connections.hub_token,
+        )
+        return ClassifierReward(Endpoint(url, name, installation.connections.service_headers), tokenizer)
+    if reward == LOGPROB:
+        return None
+    if not (configured := installation.settings.reward_endpoints.get(reward)):
+        raise NonRetryableError(
+            f"{stored.submission_id} needs reward_endpoints.{reward}. Put it back in the settings."
+        )
+    try:
+        return ClassifierReward(configured.endpoint(reward))
+    except BadInput as error:  # The site's mistake, not that of whoever chats.
+        raise NonRetryableError(str(error)) from None

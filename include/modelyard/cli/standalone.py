@@ -1,0 +1,59 @@
+"""`modelyard up` and `down`."""
+
+import signal
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from modelyard.cli.connection import installation_to_act_on
+from modelyard.cli.output import Json, console, print_json, progress
+from modelyard.cli.signals import on_stop_signals
+from modelyard.errors import BadInput
+from modelyard.orchestration.standalone.environment import require_airflow
+
+
+def up(
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="On loopback.", show_default="8080")
+    ] = None,
+    airflow_database: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="A PostgreSQL database for Airflow itself, instead of SQLite."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a local Airflow, with its UI and our DAGs, in the background."""
+    require_airflow()
+
+    from modelyard.orchestration.standalone import server
+
+    installation = installation_to_act_on()
+    with on_stop_signals(signal.default_int_handler), progress.status(Text("Starting Airflow")):
+        installation.id  # noqa: B018 (A database that cannot be opened should say so here, not in a log.)
+        login = server.up(installation.settings, port, airflow_database)
+    if as_json:
+        print_json(asdict(login))
+    else:
+        console.print(f"Airflow is up at {login.url}\nUsername: {login.username}\nPassword: {login.password}")
+        progress.print("Trigger modelyard_submit there, or run `modelyard submit FILE`.", style="dim")
+
+
+def down(as_json: Json = False) -> None:
+    """Stop the local Airflow, and the models that this machine serves."""
+    from modelyard.orchestration.standalone import server
+    from modelyard.orchestration.standalone.run import stop_local_models
+
+    try:
+        installation = installation_to_act_on()
+    except BadInput as error:
+        raise BadInput(f"Nothing was stopped. {error}") from None
+    was_up = server.down(installation.settings)
+    stopped = stop_local_models(installation) if installation.settings.platform == "local" else []
+    if as_json:
+        print_json({"was_up": was_up, "stopped": stopped})
+    else:
+        console.print("Airflow is down." if was_up else "Airflow was not up.")
+        for submission_id in stopped:
+            console.print(f"Stopped {submission_id}.")

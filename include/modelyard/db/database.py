@@ -1,0 +1,95 @@
+"""Connections and transactions that behave alike on SQLite and PostgreSQL."""
+
+import contextlib
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+import sqlalchemy as sa
+from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
+
+from modelyard.db import migrations, tables
+from modelyard.errors import BadInput, ModelyardError
+
+_BUSY_SECONDS = 60
+
+
+class Database:
+    """Opening it creates or upgrades the schema, unless told to look only."""
+
+    def __init__(self, url: str, *, upgrade: bool = True) -> None:
+        self._engine = _engine(url)
+        self.name = self._engine.url.set(query={}).render_as_string(hide_password=True)
+        with self.read() as connection:
+            current = migrations.is_current(connection)
+        if upgrade and not current:
+            with self.write(lock="schema") as connection:
+                migrations.upgrade(connection)
+
+    @cached_property
+    def installation(self) -> str:
+        with self.read() as connection:
+            return str(connection.scalar(sa.select(tables.installation.c.id)))
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        try:
+            connection = self._engine.connect()
+        except sa.exc.DatabaseError as error:
+            cause = str(error.orig).splitlines()[0]
+            raise ModelyardError(
+                f"Cannot open the database {self.name}: {cause}. Check database_url."
+            ) from None
+        try:
+            with connection:
+                yield connection
+        except sa.exc.DBAPIError as error:
+            if not error.connection_invalidated:
+                raise
+            raise ModelyardError(f"The connection to the database {self.name} broke. Try again.") from error
+
+    @contextlib.contextmanager
+    def write(self, lock: str) -> Iterator[sa.Connection]:
+        """A transaction that no other with the same `lock` overlaps."""
+        with self.read() as connection, connection.begin():
+            if connection.dialect.name == "sqlite":
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
+            yield connection
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+        return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+    if not (url and url.get_backend_name() == "sqlite" and url.database):
+        raise BadInput(
+            "database_url should look like postgresql://user@host/name or sqlite:////path/to/file."
+        )
+    Path(url.database).parent.mkdir(parents=True, exist_ok=True)
+    # The driver starts no transactions of its own, so that `write` can take the lock before it reads.
+    engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})
+    sa.event.listen(engine, "connect", lambda connection, _: _prepare_sqlite(connection))
+    return engine
+
+
+# SQLite does not wait for the lock that a change of journal mode needs.
+@retry(
+    retry=retry_if_exception_type(sqlite3.OperationalError),
+    wait=wait_random(0.01, 0.1),
+    stop=stop_after_delay(5),
+    reraise=True,
+)
+def _prepare_sqlite(connection: sqlite3.Connection) -> None:
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA foreign_keys = ON")

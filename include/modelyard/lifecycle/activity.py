@@ -1,0 +1,75 @@
+"""What the lifecycle needs to know of each submission."""
+
+import collections
+import logging
+from collections.abc import Callable
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from modelyard.artifacts import references
+from modelyard.db.database import Database
+from modelyard.db.tables import artifact_references, now, protections, status_history, submissions
+from modelyard.lifecycle.decisions import Model, Protection
+from modelyard.submissions.status import Status
+
+log = logging.getLogger(__name__)
+
+_CHAT_RESOLUTION = timedelta(minutes=1)
+
+_columns = submissions.c
+_HAS_FILES = sa.exists().where(
+    artifact_references.c.submission_id == _columns.submission_id, artifact_references.c.released_at.is_(None)
+)
+
+
+def models(database: Database) -> dict[str, Model]:
+    """All but those of which only the record is left."""
+    was_inactive = sa.exists().where(
+        status_history.c.submission_id == _columns.submission_id, status_history.c.status == Status.INACTIVE
+    )
+    query = sa.select(
+        *_columns[
+            "submission_id", "status", "status_at", "last_battle_at", "last_chat_at", "family_friendly_score"
+        ],
+        was_inactive,
+    ).where((_columns.status != Status.TORNDOWN) | _HAS_FILES)
+    holds = collections.defaultdict(list)
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(_columns.timestamp)).all()
+        for row in connection.execute(protections.select()):
+            holds[row.submission_id].append(Protection(row.holder, row.reason, row.until))
+    return {
+        key: Model(
+            key, status, status_at, max(filter(None, used), default=None), redeployed, holds[key], score
+        )
+        for key, status, status_at, *used, score, redeployed in rows
+    }
+
+
+def has_files(database: Database, submission_id: str) -> bool:
+    query = sa.select(_columns.submission_id).where(_columns.submission_id == submission_id, _HAS_FILES)
+    with database.read() as connection:
+        return connection.scalar(query) is not None
+
+
+def note_chat(database: Database, submission_id: str) -> None:
+    """Writes about once a minute for each model, so that chat does not load the database."""
+    this = _columns.submission_id == submission_id
+    with database.read() as connection:
+        last = connection.scalar(sa.select(_columns.last_chat_at).where(this))
+    if last and now() - last < _CHAT_RESOLUTION:
+        return
+    try:
+        with database.write(lock=submission_id) as connection:
+            connection.execute(submissions.update().where(this).values(last_chat_at=now()))
+    except sa.exc.DBAPIError as error:  # The reply matters more.
+        log.warning("Cannot note a chat with %s, so it may be taken for idle: %s", submission_id, error.orig)
+
+
+def release_source(database: Database, revision: str, delete: Callable[[], None]) -> None:
+    """`delete` a source's mirror if every submission of it is torn down. Intake waits meanwhile."""
+    in_use = sa.exists().where(_columns.revision == revision, _columns.status != Status.TORNDOWN)
+    with database.write(lock=references.LOCK) as connection:
+        if not connection.scalar(sa.select(in_use)):
+            delete()

@@ -1,0 +1,78 @@
+"""Who holds GPUs and who waits for them. A submission holds them from its turn until it stops being live."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import artifact_references as references
+from modelyard.db.tables import now, submissions
+from modelyard.lifecycle.capacity import Need, Needs, obstacle
+from modelyard.settings.schema import Settings
+from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, lock_status
+
+_LOCK = "gpus"
+_WAITING = "Waiting for "
+
+_columns = submissions.c
+_LIVE = (
+    sa.select(
+        *_columns["submission_id", "status", "status_reason", "pins", "gpus_asked_at", "gpus_granted_at"],
+        *references.c["target", "gpu_count"],
+    )
+    .join_from(submissions, references)
+    .where(_columns.status.in_(LIVE), references.c.target == _columns.targets[0].as_string())
+)
+
+
+@dataclass(frozen=True)
+class Wait:
+    cause: str
+    since: datetime
+
+
+def ask(database: Database, submission_id: str, settings: Settings) -> Wait | None:
+    """Grant the submission its GPUs, or keep its place in the queue and say what it waits for."""
+    caps = settings.lifecycle.caps
+    with database.write(lock=_LOCK) as connection:
+        if (status := lock_status(connection, submission_id)) not in LIVE:
+            raise WrongStatus(f"{submission_id} became {status} while it waited for GPUs.")
+        query = _LIVE if caps else _LIVE.where(_columns.submission_id == submission_id)
+        rows = {row.submission_id: row for row in connection.execute(query)}
+        if _holds(ours := rows.pop(submission_id)):
+            return None
+        since = ours.gpus_asked_at or now()
+        held = frozenset(need for row in rows.values() if _holds(row) for need in _needs(row, settings))
+        ahead = [
+            _needs(row, settings)
+            for row in rows.values()
+            if not _holds(row) and row.gpus_asked_at and row.gpus_asked_at < since
+        ]
+        cause = obstacle(_needs(ours, settings), held, ahead, caps)
+        had_waited = ours.status_reason.startswith(_WAITING)
+        connection.execute(
+            submissions.update()
+            .filter_by(submission_id=submission_id, status=Status.PENDING)
+            .values(
+                gpus_asked_at=since,
+                gpus_granted_at=None if cause else now(),
+                status_reason=cause or ("It has its GPUs." if had_waited else ours.status_reason),
+            )
+        )
+    return Wait(cause, since) if cause else None
+
+
+def _holds(row: sa.Row[Any]) -> bool:
+    return row.status in SERVING or row.gpus_granted_at is not None
+
+
+def _needs(row: sa.Row[Any], settings: Settings) -> Needs:
+    """On a pool without GPUs each replica counts as one, so that a cap also bounds a laptop's models."""
+    pool = settings.pools.get(row.target)
+    needs = {Need(row.submission_id, row.target, max(1, row.gpu_count) * (pool.replicas if pool else 1))}
+    if isinstance(reward := row.pins["reward"], dict):
+        scorers_pool = settings.scorer_target(settings.reward_target)
+        needs.add(Need(f"{reward['model']}@{reward['revision']}", scorers_pool, 1))
+    return frozenset(needs)

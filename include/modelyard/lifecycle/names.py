@@ -1,0 +1,123 @@
+"""Stable names for applications. The gateway reads a name for each request, so a change drops none."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.paging import read_page
+from modelyard.db.tables import names, now
+from modelyard.errors import Missing
+from modelyard.lifecycle import protections
+from modelyard.lifecycle.decisions import Protection
+from modelyard.lifecycle.requests import check_name, is_name
+from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.submissions import ids
+from modelyard.submissions.status import WrongStatus
+
+_LOCK = "names"
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    submission_id: str
+    previous_id: str | None
+    """What a rollback points it at."""
+    rolled_back: bool
+    at: datetime
+
+
+@dataclass(frozen=True)
+class MovedName(Name):
+    changed: bool
+
+
+@dataclass(frozen=True)
+class RemovedName:
+    name: str
+    changed: bool
+
+
+@dataclass(frozen=True)
+class NamePage:
+    names: list[Name]
+    total: int
+
+
+def page(database: Database, *, limit: int | None = None, offset: int = 0) -> NamePage:
+    rows, total = read_page(database, names.select().order_by(names.c.name), limit, offset)
+    return NamePage([Name(*row) for row in rows], total)
+
+
+def all_names(database: Database) -> list[Name]:
+    return page(database).names
+
+
+def load(database: Database, name: str) -> Name:
+    with database.read() as connection:
+        return _require(connection, name)
+
+
+def resolve(database: Database, name_or_id: str) -> str:
+    with database.read() as connection:
+        found = _find(connection, name_or_id)
+    return found.submission_id if found else ids.as_typed(name_or_id)
+
+
+def promote(database: Database, name: str, submission_id: str, settings: LifecycleSettings) -> MovedName:
+    with database.write(lock=_LOCK) as connection:
+        old = _find(connection, check_name(name))
+        if old and old.submission_id == submission_id:
+            return MovedName(**vars(old), changed=False)
+        name = old.name if old else name
+        new = Name(name, submission_id, old.submission_id if old else None, rolled_back=False, at=now())
+        _point(connection, old, new, settings)
+    return MovedName(**vars(new), changed=True)
+
+
+def roll_back(database: Database, name: str, settings: LifecycleSettings) -> MovedName:
+    """Undo the last promotion. A repeat goes no further back, so that a retried request is safe."""
+    with database.write(lock=_LOCK) as connection:
+        if (old := _require(connection, name)).rolled_back:
+            return MovedName(**vars(old), changed=False)
+        if not old.previous_id:
+            raise WrongStatus(f"{name} has only ever pointed at {old.submission_id}. Promote another model.")
+        new = Name(old.name, old.previous_id, None, rolled_back=True, at=now())
+        _point(connection, old, new, settings)
+    return MovedName(**vars(new), changed=True)
+
+
+def unpromote(database: Database, name: str, settings: LifecycleSettings) -> RemovedName:
+    with database.write(lock=_LOCK) as connection:
+        if old := _find(connection, check_name(name)):
+            _remove(connection, old, settings)
+    return RemovedName(name, changed=old is not None)
+
+
+def _find(connection: sa.Connection, name: str) -> Name | None:
+    row = connection.execute(names.select().where(sa.func.lower(names.c.name) == name.lower())).first()
+    return Name(*row) if row else None
+
+
+def _require(connection: sa.Connection, name: str) -> Name:
+    if not is_name(name) or not (found := _find(connection, name)):
+        raise Missing(f"No model is promoted as {name[:70]!r}. `modelyard names` shows the names.")
+    return found
+
+
+def _point(connection: sa.Connection, old: Name | None, new: Name, settings: LifecycleSettings) -> None:
+    hold = Protection(protections.BY_NAME + new.name, f"Promoted as {new.name}.", None)
+    protections.hold(connection, new.submission_id, hold)
+    if old:
+        _remove(connection, old, settings)
+    connection.execute(names.insert().values(vars(new)))
+
+
+def _remove(connection: sa.Connection, old: Name, settings: LifecycleSettings) -> None:
+    """The model stays protected for a while: requests to it are under way, and a rollback needs it."""
+    until = now() + timedelta(hours=settings.rollback_hours)
+    ending = Protection(protections.BY_NAME + old.name, f"It was promoted as {old.name}.", until)
+    protections.wind_down(connection, old.submission_id, ending)
+    connection.execute(names.delete().where(names.c.name == old.name))

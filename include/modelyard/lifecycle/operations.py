@@ -1,0 +1,155 @@
+"""Lifecycle by hand. A request changes the record at once, and names the run that has to follow it.
+
+Services and files are left to that run, since Airflow's API server has no rights in the cluster.
+"""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from modelyard.installation import Installation
+from modelyard.lifecycle import activity, protections, restore
+from modelyard.lifecycle.requests import OPERATE_DAG, Action, ProtectionRequest
+from modelyard.measure.profiling import profiles
+from modelyard.submissions import ids, submissions
+from modelyard.submissions.intake import sizing
+from modelyard.submissions.intake.registration import take_in
+from modelyard.submissions.record import as_submitted, get_record
+from modelyard.submissions.schema import parse_submission
+from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, change_status, lock_status
+from modelyard.submissions.submissions import Run
+
+_BUT_NOW = {
+    Status.PENDING: "Wait until it is deployed, or cancel it.",
+    Status.DEPLOYED: "Deactivate it instead.",
+    Status.PROTECTED: "Unprotect and deactivate it instead.",
+    Status.INACTIVE: "It has stopped already.",
+    Status.FAILED: "It has no service. Redeploy it or tear it down.",
+    Status.TORNDOWN: "Only its record is left. `modelyard resubmit` submits it again.",
+}
+
+
+@dataclass(frozen=True)
+class Order:
+    run: Run
+    conf: dict[str, Any]
+
+    @property
+    def work(self) -> str:
+        """The start of the run's id, which all runs for the same work share."""
+        return self.run.run_id.rpartition(".")[0] + "."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    submission_id: str
+    changed: bool
+    order: Order | None = None
+    earlier: Run | None = None
+    """For a repeat: the run of the first request, while the submission is still on its way."""
+
+
+def protect(installation: Installation, submission_id: str, wish: ProtectionRequest) -> Outcome:
+    return Outcome(submission_id, protections.protect(installation.database, submission_id, wish))
+
+
+def unprotect(installation: Installation, submission_id: str) -> Outcome:
+    return Outcome(submission_id, protections.unprotect(installation.database, submission_id))
+
+
+def request(
+    installation: Installation, action: Action, submission_id: str, target: str | None = None
+) -> Outcome:
+    if action == Action.ADD_TARGET:
+        return _add_target(installation, submission_id, (target or "").strip().lower())
+    if action == Action.REDEPLOY:
+        return _redeploy(installation, submission_id)
+    new, reason, only_from = {
+        Action.CANCEL: (Status.FAILED, "Cancelled.", [Status.PENDING]),
+        Action.DEACTIVATE: (Status.INACTIVE, "Deactivated by hand.", [Status.DEPLOYED]),
+        Action.TEARDOWN: (
+            Status.TORNDOWN,
+            "Torn down by hand.",
+            [Status.DEPLOYED, Status.INACTIVE, Status.FAILED],
+        ),
+    }[action]
+    changed = _move(installation, submission_id, action, new, reason, only_from)
+    unfinished = action == Action.TEARDOWN and activity.has_files(installation.database, submission_id)
+    return Outcome(submission_id, changed, order(action, submission_id) if changed or unfinished else None)
+
+
+def order(action: Action, submission_id: str, target: str | None = None) -> Order:
+    run_id = ".".join(filter(None, [action, submission_id, target, secrets.token_hex(4)]))
+    conf = {"action": action.value, "submission_id": submission_id, "target": target, "recorded": True}
+    return Order(Run(OPERATE_DAG, run_id), conf)
+
+
+def _move(
+    installation: Installation,
+    submission_id: str,
+    action: Action,
+    new: Status,
+    reason: str,
+    only_from: Collection[Status],
+) -> bool:
+    with installation.database.write(lock=submission_id) as connection:
+        old = lock_status(connection, submission_id)
+        status = change_status(connection, submission_id, new, reason, only_from=only_from)
+    if status == new:
+        return old != new
+    if action != Action.CANCEL and (old == Status.PROTECTED or old in only_from):
+        raise WrongStatus(protections.explain_holds(installation.database, submission_id))
+    raise _refusal(action, submission_id, old)
+
+
+def _refusal(action: Action, submission_id: str, status: Status) -> WrongStatus:
+    return WrongStatus(f"{action} is not for {submission_id}, which is {status}. {_BUT_NOW[status]}")
+
+
+def _redeploy(installation: Installation, submission_id: str) -> Outcome:
+    work = order(Action.REDEPLOY, submission_id)
+    if (stored := submissions.load(installation.database, submission_id)).status in SERVING:
+        # Its service may be lost, as after a laptop's restart. In a cluster, only a run can look.
+        is_well = installation.settings.platform == "local" and not restore.down(installation, stored)
+        return Outcome(submission_id, changed=False, order=None if is_well else work)
+    with installation.database.write(lock=submission_id) as connection:
+        if (status := lock_status(connection, submission_id)) in LIVE:
+            run = submissions.run_of(connection, submission_id)
+            return Outcome(submission_id, changed=False, earlier=run if run.dag_id == OPERATE_DAG else None)
+        if status == Status.TORNDOWN:
+            raise _refusal(Action.REDEPLOY, submission_id, status)
+        change_status(connection, submission_id, Status.PENDING, "Redeployed by hand.")
+        # In the same transaction, or the reaper could see it pending with a run that ended long ago.
+        submissions.set_run(connection, submission_id, work.run)
+    return Outcome(submission_id, changed=True, order=work)
+
+
+def _add_target(installation: Installation, submission_id: str, target: str) -> Outcome:
+    """Asking again for a target whose build or profile failed tries again."""
+    stored = submissions.load(installation.database, submission_id)
+    new = target not in stored.targets
+    measured = (submission_id, target) in profiles.last_profiled(installation.database)
+    if stored.status != Status.TORNDOWN and (measured or target == stored.targets[0]):
+        return Outcome(submission_id, changed=False)
+    if stored.status not in {*SERVING, Status.INACTIVE}:
+        raise _refusal(Action.ADD_TARGET, submission_id, stored.status)
+    if new:
+        params = stored.generation_params
+        placement = sizing.place(installation.settings, stored.pins, stored.quantization, params, target)
+        submissions.add_target(installation.database, submission_id, placement)
+    return Outcome(submission_id, new, order(Action.ADD_TARGET, submission_id, target))
+
+
+def resubmit(installation: Installation, submission_id: str, submit_dag: str) -> Outcome:
+    """The same submission under the next version: once, so that a repeat finds the same one."""
+    record, key = get_record(installation.database, submission_id), ids.RESUBMIT_PREFIX + submission_id
+    with installation.database.read() as connection:
+        known = submissions.find_by_intake_key(connection, key)
+    if known:
+        stored = submissions.load(installation.database, known)
+        on_its_way = stored.status == Status.PENDING and stored.run.run_id == ids.FIRST_RUN_ID
+        return Outcome(known, changed=False, earlier=Run(submit_dag, key) if on_its_way else None)
+    given = as_submitted(record)
+    new = take_in(installation, parse_submission(given), key)
+    return Outcome(new, changed=True, order=Order(Run(submit_dag, key), given))

@@ -1,0 +1,111 @@
+"""Why a model is protected. It is for as long as one holder is left: a person, an A/B test or a name."""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, protections
+from modelyard.errors import BadInput
+from modelyard.lifecycle.decisions import Protection
+from modelyard.lifecycle.requests import ProtectionRequest
+from modelyard.submissions.figures import moment
+from modelyard.submissions.status import SERVING, Status, WrongStatus, change_status, lock_status
+
+BY_HAND, BY_NAME, BY_AB_TEST = "hand", "name:", "ab-test:"
+"""The holders. The last two are followed by a name."""
+
+_columns = protections.c
+
+
+def _one(submission_id: str, holder: str) -> sa.ColumnElement[bool]:
+    return (_columns.submission_id == submission_id) & (_columns.holder == holder)
+
+
+def holds_on(connection: sa.Connection, submission_id: str) -> list[Protection]:
+    query = sa.select(_columns.holder, _columns.reason, _columns.until).filter_by(submission_id=submission_id)
+    return [Protection(*row) for row in connection.execute(query.order_by(_columns.holder))]
+
+
+def hold(connection: sa.Connection, submission_id: str, new: Protection) -> bool:
+    """Add or replace a holder's protection, and return whether that changed anything."""
+    if (status := lock_status(connection, submission_id)) not in SERVING:
+        remedy = {Status.PENDING: "Wait until it is deployed.", Status.TORNDOWN: "Resubmit it."}
+        raise WrongStatus(
+            f"{submission_id} is {status}, and only a model that serves can be protected or promoted. "
+            + remedy.get(status, "Redeploy it first.")
+        )
+    if new in holds_on(connection, submission_id):
+        return False
+    connection.execute(protections.delete().where(_one(submission_id, new.holder)))
+    connection.execute(protections.insert().values(submission_id=submission_id, **vars(new)))
+    change_status(connection, submission_id, Status.PROTECTED, new.reason)
+    return True
+
+
+def wind_down(connection: sa.Connection, submission_id: str, ending: Protection) -> None:
+    """Give an existing protection an end, whatever the model's status."""
+    connection.execute(protections.update().where(_one(submission_id, ending.holder)).values(vars(ending)))
+
+
+def release(
+    connection: sa.Connection,
+    submission_id: str,
+    which: sa.ColumnElement[bool],
+    reason: str,
+    then: Status = Status.DEPLOYED,
+) -> bool:
+    """Remove some protections. With the last one, the model becomes `then`."""
+    lock_status(connection, submission_id)
+    gone = connection.execute(protections.delete().where(_columns.submission_id == submission_id, which))
+    if not holds_on(connection, submission_id):
+        change_status(connection, submission_id, then, reason, only_from=[Status.PROTECTED])
+    return gone.rowcount > 0
+
+
+def protect(database: Database, submission_id: str, wish: ProtectionRequest) -> bool:
+    if wish.until and wish.until <= now():
+        raise BadInput(f"until: {moment(wish.until)} has passed. Give a later time, or none.")
+    with database.write(lock=submission_id) as connection:
+        earlier = connection.scalar(sa.select(_columns.reason).where(_one(submission_id, BY_HAND)))
+        reason = wish.reason or earlier or "Protected by hand."
+        return hold(connection, submission_id, Protection(BY_HAND, reason, wish.until))
+
+
+def unprotect(database: Database, submission_id: str) -> bool:
+    """Ends a protection by hand, and the time in which a name could be rolled back to this model."""
+    ours = (_columns.holder == BY_HAND) | _columns.until.is_not(None)
+    with database.write(lock=submission_id) as connection:
+        return release(connection, submission_id, ours, "Unprotected by hand.")
+
+
+def ends_by_hand(holder: str, until: datetime | str | None) -> bool:
+    """Whether `unprotect` ends this protection."""
+    return holder == BY_HAND or until is not None
+
+
+def expire(database: Database, submission_id: str, at: datetime, reason: str) -> bool:
+    with database.write(lock=submission_id) as connection:
+        return release(connection, submission_id, _columns.until <= at, reason)
+
+
+def explain_holds(database: Database, submission_id: str) -> str:
+    """How to end each protection that stands in a user's way."""
+    with database.read() as connection:
+        holds = holds_on(connection, submission_id)
+    commands = {_way_out(submission_id, each) for each in holds} or {f"unprotect {submission_id}"}
+    windows = "".join(
+        f" {each.reason} Its rollback window ends at {moment(each.until)}."
+        for each in holds
+        if each.until and each.holder.startswith(BY_NAME)
+    )
+    steps = " and ".join(f"`modelyard {each}`" for each in sorted(commands))
+    return f"{submission_id} is protected.{windows} First run {steps}."
+
+
+def _way_out(submission_id: str, hold: Protection) -> str:
+    if ends_by_hand(hold.holder, hold.until):
+        return f"unprotect {submission_id}"
+    if hold.holder.startswith(BY_NAME):
+        return f"unpromote {hold.holder.removeprefix(BY_NAME)}"
+    return f"ab-test end {hold.holder.removeprefix(BY_AB_TEST)}"

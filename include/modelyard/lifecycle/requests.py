@@ -1,0 +1,98 @@
+"""What users ask for, checked alike from the command line and over HTTP."""
+
+import re
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+
+from modelyard.errors import BadInput
+from modelyard.submissions import ids
+from modelyard.submissions.schema import Line
+from modelyard.typed import Typed, explain
+
+OPERATE_DAG = "modelyard_operate"
+LIFECYCLE_DAG = "modelyard_lifecycle"
+
+Wish = TypeVar("Wish", bound=Typed)
+
+
+class Action(StrEnum):
+    """What `modelyard_operate` does."""
+
+    REDEPLOY = "redeploy"
+    ADD_TARGET = "add-target"
+    DEACTIVATE = "deactivate"
+    TEARDOWN = "teardown"
+    CANCEL = "cancel"
+
+
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text))
+
+
+def check_name(name: str) -> str:
+    if not is_name(name):
+        raise BadInput(f"The name {name[:70]!r} should be at most 63 letters, digits, '.', '-' and '_'.")
+    if re.search(r"_v\d+$", name):
+        raise BadInput(f"The name {name!r} ends as a submission's id does. Choose another.")
+    return name
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is blank.")
+    return text
+
+
+Word = Annotated[Line, AfterValidator(_not_blank)]
+
+
+class ProtectionRequest(Typed):
+    reason: Word | None = None
+    until: datetime | None = Field(None, description="UTC unless it names a zone. If null, it has no end.")
+
+    @field_validator("until")
+    @classmethod
+    def _in_utc(cls, until: datetime | None) -> datetime | None:
+        if until is None:
+            return None
+        if not 2000 < until.year < 9000:
+            raise ValueError("should be a day or a time, such as 2030-01-31 or 2030-01-31T18:00.")
+        return until.astimezone(UTC) if until.tzinfo else until.replace(tzinfo=UTC)
+
+
+class NewTarget(Typed):
+    target: Word
+
+
+class Promotion(Typed):
+    submission_id: Word
+
+
+class AbTest(Typed):
+    name: str
+    submissions: list[Word] = Field(max_length=100)
+    hours: float = Field(gt=0, le=10_000, description="Counted from its start.")
+    deactivate: list[Word] = Field([], description="Those of its submissions that are to stop when it ends.")
+
+    @field_validator("submissions", "deactivate")
+    @classmethod
+    def _as_a_set(cls, given: list[str]) -> list[str]:
+        return sorted(set(map(ids.as_typed, given)))
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if len(self.submissions) < 2:
+            raise ValueError("An A/B test needs two different submissions or more.")
+        if others := set(self.deactivate).difference(self.submissions):
+            raise ValueError(f"deactivate: {min(others)} is not in this test. Add it, or leave it out.")
+        return self
+
+
+def parse(kind: type[Wish], **given: Any) -> Wish:
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise BadInput(explain(error)) from None

@@ -1,0 +1,97 @@
+"""One pass of the lifecycle, and the A/B tests' part in it."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from modelyard.db.tables import now
+from modelyard.errors import ModelyardError
+from modelyard.installation import Installation
+from modelyard.lifecycle import ab_tests, activity, protections, stopping
+from modelyard.lifecycle.ab_tests import AddedAbTest, EndedAbTest
+from modelyard.lifecycle.decisions import Model, Step, decide
+from modelyard.lifecycle.requests import AbTest
+from modelyard.submissions.status import Status, change_status
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pass:
+    at: datetime
+    models: Mapping[str, Model]
+    steps: Sequence[Step]
+
+
+def plan(installation: Installation, *, dry_run: bool) -> Pass:
+    """Rate, and decide. A dry run stores not even the ratings."""
+    from modelyard.ranking.ratings.retirement import retirements
+    from modelyard.ranking.ratings.stored import rate_all
+
+    settings = installation.settings
+    ratings = rate_all(installation.database, settings.ratings, store=not dry_run)
+
+    def losers(serving: Collection[str], spared: Collection[str]) -> dict[str, str]:
+        found = retirements(ratings, serving, spared, settings.ratings.retirement)
+        return {each.submission_id: each.reason for each in found}
+
+    at, models, queue = now(), activity.models(installation.database), ab_tests.queue(installation.database)
+    steps = decide(models, queue, losers, settings.lifecycle, settings.family_friendly.minimum, at)
+    return Pass(at, models, steps)
+
+
+def carry_out(installation: Installation, planned: Pass) -> list[Step]:
+    """Return the steps that were taken. One failure does not stop the rest, and is raised at the end."""
+    taken, problems = [], []
+    for step in planned.steps:
+        try:
+            if _take(installation, planned, step):
+                log.info("%s %s: %s", step.action, step.subject, step.reason)
+                taken.append(step)
+            else:
+                log.info("Left out %s %s: it has changed since the decision.", step.action, step.subject)
+        except (ModelyardError, OSError) as error:
+            problems.append(f"{step.action} {step.subject}: {error}")
+    if problems:
+        done = ", ".join(f"{step.action} {step.subject}" for step in taken)
+        raise ModelyardError(" ".join(problems) + (f" The other steps were taken: {done}." if done else ""))
+    return taken
+
+
+def _take(installation: Installation, planned: Pass, step: Step) -> bool:
+    database, subject = installation.database, step.subject
+    if step.action == "start_test":
+        return ab_tests.start(database, subject, installation.settings.lifecycle)
+    if step.action == "end_test":
+        ended = ab_tests.end(database, subject, step.reason)
+        for submission_id in ended.deactivated:
+            stopping.clean_up(installation, submission_id)
+        return ended.changed
+    if step.action == "unprotect":
+        return protections.expire(database, subject, planned.at, step.reason)
+    # Whatever anybody did to the model since it was read wins: protecting it, redeploying it.
+    new = Status.INACTIVE if step.action == "deactivate" else Status.TORNDOWN
+    if change_status(database, subject, new, step.reason, as_of=planned.models[subject].status_at) != new:
+        return False
+    stopping.clean_up(installation, subject)
+    return True
+
+
+def add_test(installation: Installation, test: AbTest) -> AddedAbTest:
+    changed = ab_tests.add(installation.database, test)
+    _start_tests(installation)
+    return AddedAbTest(**vars(ab_tests.load(installation.database, test.name)), changed=changed)
+
+
+def end_test(installation: Installation, name: str) -> EndedAbTest:
+    ended = ab_tests.end(installation.database, name, "Ended by hand.")
+    _start_tests(installation)
+    return ended
+
+
+def _start_tests(installation: Installation) -> None:
+    """Each starts only if its models serve and a place is free."""
+    for test in ab_tests.queue(installation.database):
+        if test.state == "queued":
+            ab_tests.start(installation.database, test.name, installation.settings.lifecycle)

@@ -1,0 +1,113 @@
+"""Profiles: one for each submission, target and run, every one kept."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, profiles, submissions
+from modelyard.measure.profiling.results import Level, Profile
+from modelyard.submissions.stages import TaskRun, in_run, run_columns
+from modelyard.submissions.submissions import Run
+
+if TYPE_CHECKING:
+    from modelyard.measure.profiling.regression import Comparison
+
+_HEADLINE = ("latencies", "throughput_3p7s", "throughput_at_target")
+_COMPLETE = profiles.c.completed_at.is_not(None)
+
+
+def _this(job: TaskRun) -> sa.ColumnElement[bool]:
+    return in_run(profiles, job.submission_id, job.run) & (profiles.c.target == job.target)
+
+
+def _read(database: Database, query: sa.Select[Any]) -> Any:
+    with database.read() as connection:
+        return connection.scalar(query)
+
+
+def begin(database: Database, job: TaskRun, engine: str | None, gpu_counts: dict[str, int]) -> list[Level]:
+    """Return the levels that an earlier try finished."""
+    with database.write(lock=job.submission_id) as connection:
+        levels = connection.scalar(sa.select(profiles.c.levels).where(_this(job)))
+        if levels is None:
+            served = {"engine": engine, "gpu_counts": gpu_counts}
+            connection.execute(
+                profiles.insert().values(
+                    **run_columns(job), **served, target=job.target, started_at=now(), levels=[]
+                )
+            )
+    return [Level(**level) for level in levels or ()]
+
+
+def add_level(database: Database, job: TaskRun, level: Level) -> None:
+    """A level that is already there is ignored, since a pod's log may be read twice."""
+    new = level.model_dump(mode="json")
+    with database.write(lock=job.submission_id) as connection:
+        levels = connection.execute(sa.select(profiles.c.levels).where(_this(job))).scalar_one()
+        if new not in levels:
+            connection.execute(profiles.update().where(_this(job)).values(levels=[*levels, new]))
+
+
+def complete(
+    database: Database, job: TaskRun, profile: Profile, cost: float | None, comparison: "Comparison | None"
+) -> None:
+    """The first target's profile also becomes the record's headline."""
+    result = profile.model_dump(mode="json")
+    submission = submissions.c.submission_id == job.submission_id
+    with database.write(lock=job.submission_id) as connection:
+        connection.execute(
+            profiles.update()
+            .where(_this(job))
+            .values(
+                completed_at=now(),
+                result=result,
+                cost_per_1000_requests=cost,
+                comparison=asdict(comparison) if comparison else None,
+            )
+        )
+        if (
+            connection.execute(sa.select(submissions.c.targets).where(submission)).scalar_one()[0]
+            == job.target
+        ):
+            connection.execute(
+                submissions.update().where(submission).values({name: result[name] for name in _HEADLINE})
+            )
+
+
+def is_complete(database: Database, job: TaskRun) -> bool:
+    return bool(_read(database, sa.select(sa.exists().where(_this(job), _COMPLETE))))
+
+
+def gpu_counts(database: Database, job: TaskRun) -> dict[str, int]:
+    return dict(_read(database, sa.select(profiles.c.gpu_counts).where(_this(job))))
+
+
+def metrics(database: Database, job: TaskRun) -> dict[str, Any]:
+    result = _read(database, sa.select(profiles.c.result).where(_this(job)))
+    return {name: result[name] for name in _HEADLINE}
+
+
+def previous(database: Database, job: TaskRun) -> Profile | None:
+    same = (profiles.c.submission_id == job.submission_id) & (profiles.c.target == job.target)
+    query = sa.select(profiles.c.result).where(same, _COMPLETE, ~_this(job))
+    result = _read(database, query.order_by(profiles.c.completed_at.desc()).limit(1))
+    return Profile(**result) if result else None
+
+
+def last_profiled(database: Database) -> dict[tuple[str, str], datetime]:
+    keys = (profiles.c.submission_id, profiles.c.target)
+    query = sa.select(*keys, sa.func.max(profiles.c.completed_at)).where(_COMPLETE).group_by(*keys)
+    with database.read() as connection:
+        return {(submission_id, target): at for submission_id, target, at in connection.execute(query)}
+
+
+def regressions(database: Database, run: Run) -> list[str]:
+    query = sa.select(profiles.c.submission_id, profiles.c.target, profiles.c.comparison).where(
+        profiles.c.dag_id == run.dag_id, profiles.c.run_id == run.run_id, profiles.c.comparison.is_not(None)
+    )
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(profiles.c.id)).all()
+    return [f"{who} on {target}: {found['summary']}" for who, target, found in rows if found["regressed"]]

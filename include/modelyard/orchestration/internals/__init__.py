@@ -1,0 +1,1 @@
+"""All that uses Airflow beyond its public interface. Each module says why."""

@@ -1,0 +1,48 @@
+"""Start runs in the Airflow whose API server we are a part of."""
+
+from airflow.api.common.trigger_dag import trigger_dag
+from airflow.exceptions import DagRunAlreadyExists
+from airflow.models import DagModel, DagRun
+from airflow.utils.session import create_session
+from airflow.utils.types import DagRunTriggeredByType
+from sqlalchemy import select
+
+from modelyard.errors import ModelyardError
+from modelyard.lifecycle.operations import Order
+from modelyard.submissions.status import WrongStatus
+from modelyard.submissions.submissions import Run
+
+
+class AirflowRuns:
+    def require(self, dag_id: str) -> None:
+        with create_session(scoped=False) as session:
+            if (dag := session.get(DagModel, dag_id)) is None or dag.is_stale:
+                raise WrongStatus(f"This Airflow has no DAG {dag_id}. Look at its import errors.")
+            if dag.is_paused:
+                raise WrongStatus(f"{dag_id} is paused. Unpause it, and ask again.")
+
+    def under_way(self, order: Order) -> Run | None:
+        query = select(DagRun.run_id).where(
+            DagRun.dag_id == order.run.dag_id,
+            DagRun.run_id.startswith(order.work, autoescape=True),
+            DagRun.state.in_(["queued", "running"]),
+        )
+        with create_session(scoped=False) as session:
+            run_id = session.scalar(query.limit(1))
+        return Run(order.run.dag_id, run_id) if run_id else None
+
+    def knows(self, run: Run) -> bool:
+        query = select(DagRun.id).filter_by(dag_id=run.dag_id, run_id=run.run_id)
+        with create_session(scoped=False) as session:
+            return session.scalar(query) is not None
+
+    def start(self, order: Order) -> None:
+        run = order.run
+        try:
+            trigger_dag(
+                run.dag_id, run_id=run.run_id, conf=order.conf, triggered_by=DagRunTriggeredByType.REST_API
+            )
+        except DagRunAlreadyExists:
+            return
+        except Exception as error:
+            raise ModelyardError(f"Airflow did not start {run.dag_id}: {error}") from error

@@ -1,0 +1,58 @@
+"""A listener that prepares a starting scheduler, triggerer or DAG processor for our DAGs."""
+
+import importlib
+import logging
+import multiprocessing
+import os
+import sys
+
+from airflow.listeners import hookimpl
+
+log = logging.getLogger(__name__)
+
+
+@hookimpl
+def on_starting(component: object) -> None:
+    if type(component).__name__ != "Job":
+        return
+    from modelyard.orchestration.preload import for_parsers, for_tasks
+    from modelyard.settings.schema import load_settings
+
+    is_scheduler = "scheduler" in sys.argv  # The job does not know its type yet.
+    try:
+        if is_scheduler:
+            _start_caretaker()
+        settings = load_settings()
+        _create_missing_pools(settings.airflow_pools())
+        for name in for_tasks(settings) if is_scheduler and settings.preload else for_parsers(settings):
+            importlib.import_module(name)
+    except Exception:  # Broken settings of ours must not keep a whole Airflow from starting.
+        log.exception("Modelyard could not prepare this Airflow. `modelyard doctor` says why.")
+
+
+def _start_caretaker() -> None:
+    """Not a thread: the scheduler forks its workers, and a SQLite connection must not cross a fork."""
+    from airflow.settings import get_engine
+
+    from modelyard.orchestration.internals.caretaker import take_care
+
+    get_engine().dispose()
+    multiprocessing.Process(target=take_care, args=(os.getpid(),), daemon=True).start()
+
+
+def _create_missing_pools(slots_by_name: dict[str, int]) -> None:
+    """A task in a missing pool never runs, and no task may write to Airflow's database."""
+    from airflow.models.pool import Pool
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+    from sqlalchemy.exc import IntegrityError
+
+    about = "Modelyard's quantize and profile tasks"
+    for name, slots in slots_by_name.items():
+        try:
+            with create_session() as session:
+                # An operator's own size stands.
+                if not session.scalar(select(Pool.id).where(Pool.pool == name)):
+                    session.add(Pool(pool=name, slots=slots, description=about, include_deferred=True))
+        except IntegrityError:
+            log.debug("Another component created the pool %s first.", name)

@@ -1,0 +1,46 @@
+"""Run `modelyard_operate` now, in a throwaway Airflow, when there is no other to hand it to."""
+
+from collections.abc import Callable
+from typing import Any
+
+from modelyard.installation import Installation
+from modelyard.orchestration.standalone.run import run_dag, settle, why_it_ended
+from modelyard.submissions import stages
+from modelyard.submissions.figures import Record
+from modelyard.submissions.record import get_record
+from modelyard.submissions.submissions import Run
+
+
+def carry_out(
+    installation: Installation,
+    submission_id: str,
+    operation: dict[str, Any] | None,
+    on_record: Callable[[Record], None],
+) -> bool:
+    """Return whether the run was green. With no `operation`, it is that of the submission's own DAG.
+
+    `on_record` sees only the stages that this run adds.
+    """
+    earlier = _runs(get_record(installation.database, submission_id))
+
+    def report() -> None:
+        record = get_record(installation.database, submission_id)
+        on_record(record | {"stages": [each for each in record["stages"] if _run(each) not in earlier]})
+
+    reason = "Cancelled."
+    try:
+        green = run_dag(installation, submission_id, report, operation)
+        reason = why_it_ended(installation, submission_id)
+    finally:
+        for run in _runs(get_record(installation.database, submission_id)) - earlier:
+            stages.close_run(installation.database, submission_id, run, reason)
+        settle(installation, submission_id, reason)
+    return green
+
+
+def _run(stage: Record) -> Run:
+    return Run(stage["dag_id"], stage["run_id"])
+
+
+def _runs(record: Record) -> set[Run]:
+    return set(map(_run, record["stages"]))

@@ -1,0 +1,103 @@
+"""Take one submission down the road now, in a throwaway Airflow, and leave nothing running behind."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from modelyard import children
+from modelyard.installation import Installation
+from modelyard.lifecycle import stopping
+from modelyard.orchestration.standalone.environment import airflow_environment
+from modelyard.pipeline.scorers import release_scorers
+from modelyard.submissions import stages, submissions
+from modelyard.submissions.status import LIVE, SERVING, Status, change_status
+
+_TICK_SECONDS = 0.25
+
+
+def log_path(installation: Installation, submission_id: str) -> Path:
+    return installation.settings.home / "logs" / f"{submission_id}.log"
+
+
+def run_dag(
+    installation: Installation,
+    submission_id: str,
+    on_tick: Callable[[], None],
+    operation: dict[str, Any] | None = None,
+) -> bool:
+    """Return whether the run was green. `on_tick` is called a few times a second while it lasts.
+
+    With an `operation`, the DAG is `modelyard_operate` and that is its config.
+    """
+    arguments = [submission_id, json.dumps(operation)] if operation else [submission_id]
+    log = log_path(installation, submission_id)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="modelyard-") as home, log.open("wb") as output:
+        runner = subprocess.Popen(
+            [sys.executable, "-P", "-m", "modelyard.orchestration.internals.runner", *arguments],
+            env=airflow_environment(installation.settings, Path(home)),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # Ctrl-C reaches us alone, and we end things in order.
+        )
+        try:
+            while runner.poll() is None:
+                on_tick()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    runner.wait(_TICK_SECONDS)
+        finally:
+            if runner.poll() is None:
+                _abort(runner)
+    on_tick()
+    return runner.returncode == 0
+
+
+def why_it_ended(installation: Installation, submission_id: str) -> str:
+    """For a run that left its submission pending, which means that Airflow itself gave up."""
+    cause = children.last_error(
+        log_path(installation, submission_id).read_text(errors="replace").splitlines()
+    )
+    return cause or "Airflow ended before the model was deployed."
+
+
+def _abort(runner: subprocess.Popen[bytes]) -> None:
+    """Freeze the runner first: asked to stop, Airflow would retry the task and start more."""
+    process = psutil.Process(runner.pid)
+    process.suspend()
+    started = children.descendants(process)
+    runner.kill()
+    runner.wait()
+    children.end(started)
+
+
+def settle(installation: Installation, submission_id: str, reason: str) -> None:
+    """However the run ended, make the record match and remove all that it started but a deployed model."""
+    stages.close_run(
+        installation.database,
+        submission_id,
+        submissions.load(installation.database, submission_id).run,
+        reason,
+    )
+    stopping.fail(installation, submission_id, reason)
+    stopping.stop_jobs(installation, submission_id)
+    release_scorers(installation, submission_id, "safety")
+
+
+def stop_local_models(installation: Installation) -> list[str]:
+    """Stop every service on this machine, and return the submissions that were live."""
+    reason = "Stopped by `modelyard down`."
+    live = submissions.load_all(installation.database, LIVE)
+    for stored in live:
+        change_status(installation.database, stored.submission_id, Status.INACTIVE, reason, only_from=SERVING)
+        settle(installation, stored.submission_id, reason)
+    for service in installation.serving.list():
+        installation.serving.delete(service.name)
+    return [stored.submission_id for stored in live]

@@ -1,0 +1,135 @@
+"""Start and stop a standing Airflow on loopback."""
+
+import contextlib
+import fcntl
+import json
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import httpx
+import psutil
+
+from modelyard import children
+from modelyard.errors import BadInput, ModelyardError
+from modelyard.orchestration.rest_client import Airflow
+from modelyard.orchestration.standalone.environment import airflow_environment
+from modelyard.orchestration.standalone.login import Login, airflow_home, saved_login, state_file
+from modelyard.settings.schema import Settings
+
+DEFAULT_PORT = 8080
+_START_SECONDS = 300
+_USERNAME = "admin"
+
+
+def up(settings: Settings, port: int | None, database_url: str | None = None) -> Login:
+    """Return once the submit DAG can be triggered. If this Airflow is already up, just say where."""
+    home = airflow_home(settings)
+    with _locked(home):
+        if _supervisor(settings) and (login := saved_login(settings)):
+            if port and not login.url.endswith(f":{port}"):
+                raise BadInput(f"Airflow is already up at {login.url}. Run `modelyard down` first.")
+            return login
+        port = port or DEFAULT_PORT
+        _require_free(port)
+        login = Login(f"http://127.0.0.1:{port}", _USERNAME, _secret(home / "passwords.json", _USERNAME))
+        environment = airflow_environment(settings, home, database_url) | _server_environment(
+            home, login, port
+        )
+        with (home / "supervisor.log").open("wb") as log:
+            supervisor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "modelyard.orchestration.standalone.supervisor", str(home)],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            state_file(settings).write_text(json.dumps({"pid": supervisor.pid, "login": asdict(login)}))
+            _wait_until_ready(supervisor, login, home)
+        except BaseException:
+            _stop(settings)
+            raise
+    return login
+
+
+def down(settings: Settings) -> bool:
+    """Return whether it was up."""
+    with _locked(airflow_home(settings)):
+        return _stop(settings)
+
+
+def is_up(settings: Settings) -> bool:
+    return _supervisor(settings) is not None
+
+
+def _stop(settings: Settings) -> bool:
+    if supervisor := _supervisor(settings):
+        started = children.descendants(supervisor)
+        children.end([supervisor], grace_seconds=30)
+        children.end(started)
+    state_file(settings).unlink(missing_ok=True)
+    return supervisor is not None
+
+
+def _supervisor(settings: Settings) -> psutil.Process | None:
+    if not state_file(settings).is_file():
+        return None
+    pid = json.loads(state_file(settings).read_text())["pid"]
+    return children.find(pid, with_argument=str(airflow_home(settings)))
+
+
+def _server_environment(home: Path, login: Login, port: int) -> dict[str, str]:
+    return {
+        "AIRFLOW__API__HOST": "127.0.0.1",
+        "AIRFLOW__API__PORT": str(port),
+        "AIRFLOW__API__BASE_URL": login.url,
+        "AIRFLOW__API_AUTH__JWT_SECRET": _secret(home / "keys.json", "jwt"),
+        "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{login.url}/execution/",
+        "AIRFLOW__CORE__AUTH_MANAGER": "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
+        "AIRFLOW__SCHEDULER__ENABLE_HEALTH_CHECK": "False",
+    }
+
+
+def _secret(path: Path, name: str) -> str:
+    if not path.is_file():
+        path.write_text(json.dumps({name: secrets.token_hex(32 if name == "jwt" else 12)}))
+    return str(json.loads(path.read_text())[name])
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot listen on port {port} ({error.strerror}). Choose another with --port."
+        ) from None
+
+
+def _wait_until_ready(supervisor: subprocess.Popen[bytes], login: Login, home: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    with Airflow(login.url, username=login.username, password=login.password, patience_seconds=0) as airflow:
+        while supervisor.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(ModelyardError, httpx.TransportError):
+                # Its first request builds the API that tasks call, which takes longer than a task waits.
+                httpx.get(f"{login.url}/execution/health", timeout=_START_SECONDS, trust_env=False)
+                if airflow.is_ready():
+                    return
+            time.sleep(0.5)
+    cause = children.last_error((home / "supervisor.log").read_text().splitlines())
+    raise ModelyardError(f"Airflow did not start: {cause or f'it took too long. Its logs are in {home}.'}")
+
+
+@contextlib.contextmanager
+def _locked(home: Path) -> Iterator[None]:
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the password and the signing key.
+    with (home / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

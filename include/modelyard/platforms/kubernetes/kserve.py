@@ -1,0 +1,116 @@
+"""Serving on a cluster."""
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from kubernetes.client import ApiClient
+
+from modelyard.endpoint import Endpoint
+from modelyard.errors import ModelyardError, NonRetryableError
+from modelyard.platforms.interface import Role, Service, ServiceSpec, ServiceStatus, State
+from modelyard.platforms.kubernetes import Resource
+from modelyard.platforms.kubernetes.api import Api
+from modelyard.platforms.kubernetes.diagnosis import Trouble, diagnose
+from modelyard.platforms.kubernetes.owners import INSTALLATION, ROLE, TARGET, label, owner_of, selector
+from modelyard.platforms.kubernetes.readiness import judge
+from modelyard.platforms.kubernetes.services import FINGERPRINT, GROUP, inference_service
+
+if TYPE_CHECKING:
+    from modelyard.settings.schema import Settings
+
+DELETION_SECONDS = 120
+LOG_LINES = 300
+
+
+class KServe:
+    def __init__(
+        self, client: ApiClient, settings: "Settings", installation: str, headers: Mapping[str, str]
+    ) -> None:
+        self._api = Api(client, settings.kubernetes.namespace)
+        self._settings = settings
+        self._installation = installation
+        self._headers = headers
+
+    def create(self, spec: ServiceSpec) -> None:
+        wanted = inference_service(spec, self._settings.kubernetes, self._settings.pool(spec.target))
+        found = self._outlast_deletion(spec.name)
+        if found and not self._is_ours(found):
+            raise NonRetryableError(
+                f"The InferenceService {spec.name} exists and is not this installation's. "
+                "Delete it, or set kubernetes.namespace to another."
+            )
+        if not found or label(found, FINGERPRINT) != label(wanted, FINGERPRINT):
+            self._api.apply_service(wanted)
+
+    def status(self, name: str) -> ServiceStatus:
+        if not (service := self._find(name)):
+            return ServiceStatus(State.ABSENT)
+        state, detail = judge(service, self._api.pods(f"{GROUP}/inferenceservice={name}"), self._examine)
+        container = service["spec"]["predictor"]["containers"][0]
+        endpoint = self._endpoint(service, external=self._settings.kubernetes.external_url)
+        if state == State.READY and not endpoint:
+            state, detail = State.STARTING, "KServe has not given the service an address yet."
+        return ServiceStatus(state, detail, endpoint, self._gpu_counts(service), container["image"])
+
+    def endpoint_in_cluster(self, name: str) -> Endpoint:
+        """For a pod, whichever way the workers go. It needs no credentials."""
+        service = self._find(name)
+        if not (service and (endpoint := self._endpoint(service, external=False))):
+            raise ModelyardError(f"The service {name} is not running. Clear the task that deploys it.")
+        return endpoint
+
+    def delete(self, name: str) -> None:
+        if self._find(name):
+            self._api.delete_service(name)
+
+    def list(self) -> list[Service]:
+        return [
+            Service(service["metadata"]["name"], Role(service["metadata"]["labels"][ROLE]), owner_of(service))
+            for service in self._api.services(selector(self._installation, *Role))
+            if not _is_going(service)
+        ]
+
+    def _find(self, name: str) -> Resource | None:
+        service = self._api.service(name)
+        return service if service and self._is_ours(service) and not _is_going(service) else None
+
+    def _is_ours(self, service: Resource) -> bool:
+        return label(service, INSTALLATION) == self._installation
+
+    def _outlast_deletion(self, name: str) -> Resource | None:
+        """Whatever is applied to a service that is being deleted goes with it."""
+        deadline = time.monotonic() + DELETION_SECONDS
+        while (service := self._api.service(name)) and _is_going(service):
+            if time.monotonic() > deadline:
+                raise ModelyardError(
+                    f"The old InferenceService {name} is still being deleted after {DELETION_SECONDS} s. "
+                    "Look at its pods and finalizers."
+                )
+            time.sleep(0.5)
+        return service
+
+    def _examine(self, pod: Resource) -> Trouble | None:
+        trouble = diagnose(pod)
+        if trouble and trouble.container:
+            # The status holds only a log's last 2 kB, and vLLM's cause is above two tracebacks.
+            name = pod["metadata"]["name"]
+            log = self._api.log(name, trouble.container, previous=trouble.runs_again, tail_lines=LOG_LINES)
+            return diagnose(pod, log=log)
+        return trouble and diagnose(pod, events=self._api.events(pod))
+
+    def _endpoint(self, service: Resource, *, external: bool) -> Endpoint | None:
+        status = service.get("status", {})
+        if not (url := (status if external else status.get("address", {})).get("url")):
+            return None
+        return Endpoint(url.rstrip("/"), service["metadata"]["name"], self._headers if external else {})
+
+    def _gpu_counts(self, service: Resource) -> dict[str, int]:
+        if not (pool := self._settings.pools.get(label(service, TARGET) or "")):
+            return {}
+        limits = service["spec"]["predictor"]["containers"][0]["resources"]["limits"]
+        return {pool.gpu_name: int(limits.get(pool.gpu_resource, 1))}
+
+
+def _is_going(service: Resource) -> bool:
+    return "deletionTimestamp" in service["metadata"]

@@ -1,0 +1,59 @@
+"""Whether an InferenceService is ready.
+
+Its own status is not enough: `Ready` stays true through an update or a crash loop, and a pod that has no node
+or no image leaves it `InProgress` for ever. So the pods of the present spec have a say.
+"""
+
+from collections.abc import Callable, Sequence
+
+from modelyard.platforms.interface import State
+from modelyard.platforms.kubernetes import Resource
+from modelyard.platforms.kubernetes.diagnosis import Outlook, Trouble, cause_in, condition, diagnose, is_ready
+from modelyard.platforms.kubernetes.owners import label
+from modelyard.platforms.kubernetes.services import FINGERPRINT
+
+CRASH_LOOP = 2  # One crash may be the network's fault.
+
+
+def judge(
+    service: Resource, pods: Sequence[Resource], examine: Callable[[Resource], Trouble | None] = diagnose
+) -> tuple[State, str]:
+    """The state, and what the service waits for or why it failed."""
+    model = service.get("status", {}).get("modelStatus", {})
+    # With pods to look at, a failed load may be an old spec's.
+    if model.get("transitionStatus") in (
+        ("InvalidSpec",) if pods else ("InvalidSpec", "BlockedByFailedLoad")
+    ):
+        failure = model.get("lastFailureInfo", {})
+        reason = failure.get("reason", model["transitionStatus"])
+        return State.FAILED, f"KServe reports {reason}: {cause_in(failure.get('message', ''))}"
+
+    standing = [pod for pod in pods if _stands(pod)]
+    current = [pod for pod in standing if label(pod, FINGERPRINT) == label(service, FINGERPRINT)]
+    if any(map(is_ready, current)):
+        if any(is_ready(pod) for pod in standing if pod not in current):
+            return State.STARTING, "Pods of the previous spec are still answering."
+        if condition(service, "Ready").get("status") == "True":
+            return State.READY, ""
+    elif current:
+        troubles = [trouble for pod in current if (trouble := examine(pod))]
+        for trouble in troubles:
+            if trouble.outlook == Outlook.HOPELESS or trouble.crashes >= CRASH_LOOP:
+                return State.FAILED, trouble.message
+        return State.STARTING, troubles[0].message if troubles else "The server is loading the model."
+    return State.STARTING, _awaited_from_kserve(service)
+
+
+def _stands(pod: Resource) -> bool:
+    """A pod that is deleted or evicted has been replaced, and says nothing about the service."""
+    return "deletionTimestamp" not in pod["metadata"] and pod.get("status", {}).get("phase") != "Failed"
+
+
+def _awaited_from_kserve(service: Resource) -> str:
+    if not service.get("status"):
+        return "KServe's controller has not taken the service up yet. If this lasts, check that it runs."
+    for kind in ("PredictorReady", "IngressReady"):
+        if (found := condition(service, kind)).get("status") != "True":
+            why = found.get("message") or found.get("reason")
+            return f"KServe is waiting for {kind}{f': {why}' if why else '.'}"
+    return "KServe has not made a pod of the present spec yet."

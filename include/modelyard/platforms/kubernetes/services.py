@@ -1,0 +1,116 @@
+"""A service as a KServe InferenceService."""
+
+import dataclasses
+import hashlib
+import json
+import math
+
+from modelyard.errors import BadInput
+from modelyard.platforms.interface import Owner, Role, ServiceSpec
+from modelyard.platforms.kubernetes import Resource
+from modelyard.platforms.kubernetes.images import serving_image
+from modelyard.platforms.kubernetes.owners import owner_metadata
+from modelyard.platforms.kubernetes.settings import KubernetesSettings
+from modelyard.platforms.kubernetes.workloads import GIB, hub_token, mebibytes, resources, verbatim, workload
+from modelyard.platforms.pools import Pool
+
+GROUP, VERSION, PLURAL = "serving.kserve.io", "v1beta1", "inferenceservices"
+CONTAINER = "kserve-container"
+PORT = 8080  # The one that KServe puts in the address of a headless service.
+MODEL_FOLDER = "/mnt/models"
+
+FINGERPRINT = "modelyard/fingerprint"
+"""KServe copies labels to pods, so this one tells the pods of the present spec from those of an old one."""
+
+PROBE_SECONDS = 2
+COMPILE_SECONDS = 600
+SLOWEST_LOAD_BYTES_PER_SECOND = 50e6
+
+
+def inference_service(spec: ServiceSpec, kubernetes: KubernetesSettings, pool: Pool) -> Resource:
+    service = _render(spec, kubernetes, pool)
+    # Who asks is no part of what runs: asking again from another run must restart nothing.
+    anonymous = _render(dataclasses.replace(spec, owner=Owner("")), kubernetes, pool)
+    digest = hashlib.sha256(json.dumps(anonymous, sort_keys=True).encode()).hexdigest()
+    service["metadata"]["labels"][FINGERPRINT] = digest[:16]
+    return service
+
+
+def _render(spec: ServiceSpec, kubernetes: KubernetesSettings, pool: Pool) -> Resource:
+    metadata = owner_metadata(spec.owner, spec.role, spec.target)
+    metadata["annotations"]["serving.kserve.io/deploymentMode"] = "Standard"
+    if not kubernetes.external_url:
+        metadata["labels"]["networking.kserve.io/visibility"] = "cluster-local"
+    # A profile describes one replica.
+    replicas = pool.replicas if spec.role == Role.LIVE else 1
+    predictor = {
+        "minReplicas": replicas,
+        "maxReplicas": replicas,
+        "serviceAccountName": kubernetes.serving_service_account,
+        # PyTorch's processes talk through /dev/shm, which has 64 MB unless it is a volume.
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+    }
+    pod = workload(kubernetes, pool, metadata, predictor, _container(spec, kubernetes, pool))
+    pod["spec"]["containers"][0]["name"] = CONTAINER
+    return {
+        "apiVersion": f"{GROUP}/{VERSION}",
+        "kind": "InferenceService",
+        "metadata": {"name": spec.name, "namespace": kubernetes.namespace} | pod["metadata"],
+        "spec": {"predictor": pod["spec"]},
+    }
+
+
+def _container(spec: ServiceSpec, kubernetes: KubernetesSettings, pool: Pool) -> Resource:
+    model, variable = _model(spec, kubernetes)
+    amounts = resources(pool, gpus=spec.gpu_count, memory=_memory(spec, pool))
+    amounts["requests"]["ephemeral-storage"] = mebibytes(spec.weight_bytes + GIB)
+    health = {"httpGet": {"path": "/health", "port": PORT}, "timeoutSeconds": 5}
+    load_seconds = COMPILE_SECONDS + spec.weight_bytes / SLOWEST_LOAD_BYTES_PER_SECOND
+    tries = math.ceil(load_seconds / PROBE_SECONDS)
+    return {
+        "image": serving_image(kubernetes, pool),
+        "command": ["vllm", "serve"] if pool.gpu_resource else ["python", "-m", "modelyard.engine"],
+        "args": verbatim([model, *_flags(spec, pool)]),
+        "env": [variable, {"name": "DO_NOT_TRACK", "value": "1"}],
+        "ports": [{"containerPort": PORT, "protocol": "TCP"}],
+        "resources": amounts,
+        "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        "startupProbe": health | {"periodSeconds": PROBE_SECONDS, "failureThreshold": tries},
+        # A server under a profile's load answers slowly, and is not to be restarted for it.
+        "readinessProbe": health | {"periodSeconds": 5, "failureThreshold": 6},
+        "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 12},
+    }
+
+
+def _model(spec: ServiceSpec, kubernetes: KubernetesSettings) -> tuple[str, Resource]:
+    """What the server is told to load, and the variable that gets it there."""
+    if spec.model.startswith("s3://"):
+        # KServe downloads by prefix: without the slash, `...-v1` would bring `...-v10` along.
+        return MODEL_FOLDER, {"name": "STORAGE_URI", "value": spec.model.rstrip("/") + "/"}
+    if spec.role == Role.SCORER:
+        return spec.model, hub_token(kubernetes)
+    raise BadInput(f"Pods cannot read the folder {spec.model}. Set artifacts_url to an s3:// prefix.")
+
+
+def _flags(spec: ServiceSpec, pool: Pool) -> list[str]:
+    flags = ["--served-model-name", spec.name, "--host", "0.0.0.0", "--port", str(PORT)]
+    flags += ["--max-model-len", str(spec.context_length)]
+    if spec.revision:
+        flags += ["--revision", spec.revision]
+    if not pool.gpu_resource:
+        return [*flags, "--threads", str(pool.cpus), *pool.serving_args]  # Or torch counts the node's cores.
+    flags += ["--tensor-parallel-size", str(spec.gpu_count), "--disable-uvicorn-access-log"]
+    if spec.task == "classify":
+        flags += ["--runner", "pooling"]
+    else:
+        # The submission says how to sample. The repo's generation_config.json would add its own defaults.
+        flags += ["--generation-config", "vllm"]
+    return [*flags, *pool.serving_args]
+
+
+def _memory(spec: ServiceSpec, pool: Pool) -> float:
+    if pool.serving_memory_gib:
+        return pool.serving_memory_gib * GIB
+    # The weights pass through the page cache. Our engine then holds them as float32.
+    working = 8 * GIB * spec.gpu_count if pool.gpu_resource else 2 * GIB + 4 * spec.num_parameters
+    return spec.weight_bytes + working

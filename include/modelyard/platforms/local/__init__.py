@@ -1,0 +1,1 @@
+"""The `local` platform: jobs and services are processes on this machine."""

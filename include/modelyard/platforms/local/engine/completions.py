@@ -1,0 +1,116 @@
+"""`/v1/completions`, whole or as server-sent events."""
+
+import asyncio
+import json
+import time
+import uuid
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from aiohttp import web
+
+from modelyard.platforms.local.engine.decoders import decoder_for
+from modelyard.platforms.local.engine.generation import Delta, Generation
+from modelyard.platforms.local.engine.loading import Loaded
+from modelyard.platforms.local.engine.prompts import encode_all
+from modelyard.platforms.local.engine.protocol import (
+    MAX_CHOICES,
+    CompletionRequest,
+    Refusal,
+    StreamOptions,
+    as_refusal,
+    parse,
+    usage,
+)
+from modelyard.platforms.local.engine.scheduler import Scheduler
+
+Json = dict[str, Any]
+
+
+def choice(deltas: list[Delta]) -> Json:
+    """A choice from all of its deltas or, in a stream, from one."""
+    logprobs = [delta.logprob for delta in deltas if delta.logprob]
+    columns = {
+        "tokens": [logprob.token for logprob in logprobs],
+        "token_logprobs": [logprob.value for logprob in logprobs],
+        "top_logprobs": [logprob.top for logprob in logprobs],
+        "text_offset": [logprob.offset for logprob in logprobs],
+    }
+    return {
+        "index": deltas[-1].index,
+        "text": "".join(delta.text for delta in deltas),
+        "logprobs": columns if logprobs else None,
+        "finish_reason": deltas[-1].finish_reason,
+        "stop_reason": deltas[-1].stop_reason,
+    }
+
+
+async def whole(steps: AsyncGenerator[list[Delta]], head: Json, prompts: list[list[int]], n: int) -> Json:
+    choices: list[list[Delta]] = [[] for _ in range(len(prompts) * n)]
+    async for deltas in steps:
+        for delta in deltas:
+            choices[delta.index].append(delta)
+    used = usage(sum(map(len, prompts)), sum(map(len, choices)))
+    return head | {"choices": [choice(deltas) for deltas in choices], "usage": used}
+
+
+async def chunks(
+    steps: AsyncGenerator[list[Delta]], head: Json, prompts: list[list[int]], request: CompletionRequest
+) -> AsyncGenerator[Json]:
+    options = request.stream_options or StreamOptions()
+    lengths: Counter[int] = Counter()
+    try:
+        async for deltas in steps:
+            for delta in deltas:
+                lengths[delta.index] += 1
+                chunk = head | {"choices": [choice([delta])]}
+                if options.include_usage and options.continuous_usage_stats:
+                    chunk["usage"] = usage(len(prompts[delta.index // request.n]), lengths[delta.index])
+                yield chunk
+    except Exception as error:  # the status has been sent, so the failure travels as an event
+        yield as_refusal(error).body
+        return
+    if options.include_usage:
+        yield head | {"choices": [], "usage": usage(sum(map(len, prompts)), lengths.total())}
+
+
+async def send_events(http: web.Request, events: AsyncGenerator[Json]) -> web.StreamResponse:
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+    with suppress(ConnectionError):
+        await response.prepare(http)
+        async for event in events:
+            await response.write(f"data: {json.dumps(event)}\n\n".encode())
+        await response.write_eof(b"data: [DONE]\n\n")
+    return response
+
+
+class Completions:
+    def __init__(self, loaded: Loaded, name: str) -> None:
+        self._loaded = loaded
+        self._name = name
+        self._decoder = decoder_for(loaded.model, loaded.max_model_len)
+        self._scheduler = Scheduler(self._decoder)
+
+    async def answer(self, http: web.Request) -> web.StreamResponse:
+        request = parse(CompletionRequest, await http.read(), self._name)
+        prompts = await asyncio.to_thread(encode_all, request.prompt, request, self._loaded)
+        if len(prompts) * request.n > MAX_CHOICES:
+            raise Refusal(
+                f"A request may ask for {MAX_CHOICES} choices in all. Send fewer prompts.", "prompt"
+            )
+        generations = [
+            Generation(prompt, request, self._loaded, self._decoder, first_index=i * request.n)
+            for i, prompt in enumerate(prompts)
+        ]
+        head = {
+            "id": f"cmpl-{uuid.uuid4().hex}",
+            "object": "text_completion",
+            "created": int(time.time()),
+            "model": self._name,
+        }
+        async with aclosing(self._scheduler.run(generations)) as steps:
+            if request.stream:
+                return await send_events(http, chunks(steps, head, prompts, request))
+            return web.json_response(await whole(steps, head, prompts, request.n))

@@ -1,0 +1,132 @@
+"""Serving on `local`: each service is a process of our CPU engine, with a folder that describes it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from modelyard import __version__
+from modelyard.children import end, find, last_error
+from modelyard.endpoint import Endpoint
+from modelyard.platforms.interface import Owner, Role, Service, ServiceSpec, ServiceStatus, State
+from quantizer.stores import Store
+
+
+class Processes:
+    def __init__(
+        self,
+        folder: Path,
+        installation: str,
+        open_store: Callable[[str], Store],
+        hub_environment: Callable[[], dict[str, str]],
+    ) -> None:
+        self._root = folder / installation
+        self._open_store = open_store
+        self._hub_environment = hub_environment
+
+    def create(self, spec: ServiceSpec) -> None:
+        folder = self._root / spec.name
+        arguments = ["--served-model-name", spec.name, "--max-model-len", str(spec.context_length)]
+        arguments += ["--port", "0", "--port-file", str(folder / "port")]
+        arguments += ["--revision", spec.revision] if spec.revision else []
+        described = {
+            "model": spec.model,
+            "arguments": arguments,
+            "role": spec.role,
+            "owner": asdict(spec.owner),
+        }
+        with self._locked():
+            state = _read_state(folder)
+            if _engine(folder) and (state["model"], state["arguments"]) == (spec.model, arguments):
+                return
+            _remove(folder)
+            folder.mkdir()
+            command = [
+                sys.executable,
+                "-m",
+                "modelyard.engine",
+                self._on_disk(spec.model, folder),
+                *arguments,
+            ]
+            with (folder / "log").open("wb") as log:
+                # In a session of its own, the engine outlives the task that starts it.
+                engine = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd=folder,
+                    env=os.environ | (self._hub_environment() if spec.revision else {}),
+                    start_new_session=True,
+                )
+            (folder / "service.tmp").write_text(json.dumps(described | {"pid": engine.pid}))
+            (folder / "service.tmp").replace(folder / "service.json")
+
+    def status(self, name: str) -> ServiceStatus:
+        folder = self._root / name
+        if not _read_state(folder):
+            return ServiceStatus(State.ABSENT)
+        if not _engine(folder):
+            cause = last_error((folder / "log").read_text(errors="replace").splitlines())
+            return ServiceStatus(State.FAILED, f"The engine ended: {cause or 'it was killed.'}")
+        try:
+            port = int((folder / "port").read_text())
+        except FileNotFoundError:
+            return ServiceStatus(State.STARTING, "The engine is loading the model.")
+        endpoint = Endpoint(f"http://127.0.0.1:{port}", name)
+        return ServiceStatus(State.READY, "", endpoint, {"CPU": 1}, f"modelyard-engine {__version__}")
+
+    def delete(self, name: str) -> None:
+        with self._locked():
+            _remove(self._root / name)
+
+    def list(self) -> list[Service]:
+        states = {folder.name: _read_state(folder) for folder in self._root.glob("*/")}
+        return [
+            Service(name, Role(state["role"]), Owner(**state["owner"]))
+            for name, state in states.items()
+            if state
+        ]
+
+    def _on_disk(self, model: str, folder: Path) -> str:
+        if not model.startswith("s3://"):
+            return model
+        store = self._open_store(model)
+        (folder / "model").mkdir()
+        for name, file in store.list(recursive=False).items():
+            store.download(file, folder / "model" / name)
+        return str(folder / "model")
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        with (self._root / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+
+def _read_state(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "service.json").read_text()))
+    except FileNotFoundError:
+        return {}
+
+
+def _engine(folder: Path) -> psutil.Process | None:
+    state = _read_state(folder)
+    return find(state["pid"], with_argument=str(folder / "port")) if state else None
+
+
+def _remove(folder: Path) -> None:
+    if engine := _engine(folder):
+        end([engine])
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,92 @@
+"""Node pools: what a submission's `targets` name."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from modelyard.measure.profiling.settings import Sweep
+from modelyard.measure.stress.settings import StressRules
+from modelyard.platforms.kubernetes.settings import PodTemplate
+from modelyard.typed import AnyCase, Typed
+
+
+class Pool(Typed):
+    gpu_resource: str | None = "nvidia.com/gpu"
+    """Empty for a pool without GPUs, which runs our CPU engine."""
+    gpu_name: str
+    memory_gib: float = Field(gt=0)
+    """Of one GPU, or of one node on a pool without them."""
+    max_gpus: int = Field(8, ge=1)
+    s0_scheme: Annotated[Literal["w8a8", "fp8"], AnyCase] = "fp8"
+    price_per_gpu_hour: float | None = Field(None, gt=0)
+
+    node_selector: dict[str, str] = Field(default={})
+    tolerations: list[dict[str, Any]] = Field(default=[])
+    """Besides the one for a taint named after `gpu_resource`, which every pod has."""
+    pod_template: PodTemplate = Field(default={})
+    """Laid over `kubernetes.pod_template`."""
+    quantizer_image: str = ""
+    """If empty, our own from `kubernetes.image_registry`: CUDA, ROCm or CPU, as `gpu_resource` says."""
+    serving_image: str = ""
+    """If empty, the pinned vLLM for CUDA or ROCm, or our own CPU engine."""
+    serving_args: list[str] = Field(default=[])
+    """More flags for vLLM, or for our engine."""
+    replicas: int = Field(1, ge=1)
+    cpus: int = Field(4, ge=1)
+    """For each GPU of a pod, or for each pod on a pool without them."""
+    quantizer_memory_gib: float | None = Field(None, gt=0)
+    serving_memory_gib: float | None = Field(None, gt=0)
+    """Both are the node's memory, not the GPU's, and follow the model's size unless set."""
+
+    airflow_pool: str
+    airflow_slots: int = Field(4, ge=1)
+    stress: StressRules = StressRules()
+    sweep: Sweep = Sweep()
+
+    @field_validator("gpu_resource")
+    @classmethod
+    def _read_empty_as_none(cls, name: str | None) -> str | None:
+        return name or None  # TOML has no null.
+
+
+# The labels are those of NVIDIA's GPU feature discovery and of AMD's node labeller.
+BUILT_IN: dict[str, dict[str, Any]] = {
+    "a100": {
+        "gpu_name": "NVIDIA A100-SXM4-80GB",
+        "memory_gib": 80,
+        "s0_scheme": "w8a8",
+        "node_selector": {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"},
+    },
+    "l40s": {
+        "gpu_name": "NVIDIA L40S",
+        "memory_gib": 45,
+        "node_selector": {"nvidia.com/gpu.product": "NVIDIA-L40S"},
+    },
+    "mi300x": {
+        "gpu_name": "AMD Instinct MI300X",
+        "memory_gib": 192,
+        "gpu_resource": "amd.com/gpu",
+        "node_selector": {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"},
+    },
+    "cpu": {
+        "gpu_name": "CPU",
+        "memory_gib": 32,
+        "gpu_resource": None,
+        "s0_scheme": "w8a8",
+        "airflow_slots": 1,
+        # A CPU needs many seconds for the default request, so here the check proves health, not speed.
+        "stress": {"timeout_seconds": 120, "max_mean_seconds": 60, "max_rounds": 3},
+        "sweep": {"samples": 8, "max_seconds": 60},
+    },
+}
+
+
+def with_built_in(given: dict[str, Any]) -> dict[str, Any]:
+    """Lay a site's pools over the built-in ones, key by key."""
+    pools = {name: dict(pool) for name, pool in BUILT_IN.items()}
+    for name, changes in given.items():
+        pool = pools.setdefault(name.lower(), {})
+        for key, value in dict(changes).items():
+            merges = key in ("stress", "sweep") and isinstance(value, dict)
+            pool[key] = pool.get(key, {}) | value if merges else value
+    return {name: {"airflow_pool": f"modelyard_{name}"} | pool for name, pool in pools.items()}

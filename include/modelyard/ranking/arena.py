@@ -1,0 +1,74 @@
+"""Have two serving models answer the same conversation."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import sqlalchemy as sa
+
+from modelyard.chat.conversation import Conversation
+from modelyard.chat.path import Chat
+from modelyard.db.database import Database
+from modelyard.db.tables import submissions
+from modelyard.errors import ModelyardError
+from modelyard.ranking.ratings.pairs import Contender, choose_pair
+from modelyard.submissions.status import SERVING, WrongStatus
+
+log = logging.getLogger(__name__)
+
+_MAX_SILENT = 5
+_OPENING = threading.Lock()
+
+
+class TooFewModels(WrongStatus):
+    pass
+
+
+@dataclass(frozen=True)
+class Pair:
+    model_a: str
+    model_b: str
+    reply_a: str
+    reply_b: str
+
+
+def contenders(database: Database) -> list[Contender]:
+    columns = submissions.c
+    query = sa.select(columns.submission_id, columns.num_battles, columns.celo_rating, columns.rating_group)
+    with database.read() as connection:
+        found = [
+            Contender(*row) for row in connection.execute(query.where(columns.status.in_(SERVING))).all()
+        ]
+    if len(found) < 2:
+        raise TooFewModels(f"A battle needs two deployed models, and there are {len(found)}. Deploy another.")
+    return found
+
+
+async def draw_pair(database: Database, open_chat: Callable[[str], Chat], conversation: Conversation) -> Pair:
+    """A model that fails is replaced. Having no battles, it would otherwise be drawn again and again."""
+    left, random = await asyncio.to_thread(contenders, database), np.random.default_rng()
+    replies: dict[str, str] = {}
+    failures: dict[str, ModelyardError] = {}
+
+    def open_in_turn(model: str) -> Chat:
+        with _OPENING:  # Or battles that start together would each load the same tokenizer.
+            return open_chat(model)
+
+    async def ask(model: str) -> None:
+        try:
+            chat = await asyncio.to_thread(open_in_turn, model)
+            replies[model] = (await chat.reply(conversation)).model_output
+        except ModelyardError as error:
+            log.warning("%s is left out of this battle: %s", model, error)
+            failures[model] = error
+
+    while len(left) >= 2 and len(failures) < _MAX_SILENT:
+        a, b = choose_pair(left, random)
+        await asyncio.gather(*(ask(model) for model in (a, b) if model not in replies))
+        if a in replies and b in replies:
+            return Pair(a, b, replies[a], replies[b])
+        left = [each for each in left if each.submission_id not in failures]
+    raise failures.popitem()[1]

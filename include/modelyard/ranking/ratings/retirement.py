@@ -1,0 +1,69 @@
+"""Who has lost: a model goes once `keep_top` others are known to be above it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from modelyard.ranking.ratings.fit import Group
+from modelyard.ranking.ratings.scale import Ratings
+from modelyard.ranking.ratings.tally import Floats
+from modelyard.ranking.settings import RetirementRule
+
+# (share, points): the leads that the test is tuned for. Most are narrow, and a broken model's are huge.
+_EXPECTED_LEADS = ((0.9, 50.0), (0.1, 500.0))
+
+
+@dataclass(frozen=True)
+class Retirement:
+    submission_id: str
+    reason: str
+
+
+def retirements(
+    ratings: Ratings, serving: Collection[str], protected: Collection[str], rule: RetirementRule
+) -> list[Retirement]:
+    """Group by group, worst first. Protected models hold places among the `serving`, but never go."""
+    return [each for group in ratings.groups for each in retire_from(group, serving, protected, rule)]
+
+
+def retire_from(
+    group: Group, serving: Collection[str], protected: Collection[str], rule: RetirementRule
+) -> list[Retirement]:
+    models, rivals = group.tally.models, set(serving)
+    members = np.array([index for index in np.argsort(-group.points) if models[index] in rivals], np.int64)
+    lead, variance = group.leads(members)
+    battles = group.tally.battles_by_model[members]
+    ahead = lead > 1e-6  # Equal records differ by rounding alone.
+    clear = np.zeros_like(ahead)
+    clear[ahead] = is_clear(lead[ahead], variance[ahead], rule.risk)
+    # A rival's rating has to be settled too, or every newcomer's lucky start would push a veteran out.
+    settled = battles >= rule.battles
+    above = (clear | (ahead & settled & settled[:, None])).sum(axis=0)
+    beaten = (above >= rule.keep_top) & (settled | rule.early)
+
+    def reason(place: int) -> str:
+        standing = f"Ranked {place + 1} of {len(members)} serving models after {battles[place]:,.0f} battles"
+        if settled[place]:
+            return f"{standing}, outside the top {rule.keep_top}."
+        return f"{standing}, and already clearly behind {above[place]} of them."
+
+    losers = ((int(place), models[members[place]]) for place in np.flatnonzero(beaten)[::-1])
+    return [Retirement(model, reason(place)) for place, model in losers if model not in protected]
+
+
+def is_clear(lead: Floats, variance: Floats, risk: float) -> NDArray[np.bool_]:
+    """A test that may be repeated after every battle: a mixture sequential probability ratio test.
+
+    It compares the likelihood of the lead under half-normal true leads with that under none. Between equals
+    this ratio is a martingale, so the chance that it ever reaches 1 / `risk` is at most `risk`.
+    """
+    z = lead / np.sqrt(variance)
+    ratio = np.zeros_like(z)
+    for share, points in _EXPECTED_LEADS:
+        known = points**2 / (points**2 + variance)
+        growth = np.exp(np.minimum(z**2 * known / 2, 100))
+        ratio += share * 2 * np.sqrt(1 - known) * growth * special.ndtr(z * np.sqrt(known))
+    return ratio >= 1 / risk

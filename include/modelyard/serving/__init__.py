@@ -1,1 +1,0 @@
-"""Run models as services: processes on `local`, InferenceServices on `kubernetes`."""

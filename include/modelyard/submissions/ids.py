@@ -1,0 +1,59 @@
+"""Names made from a submission's repo. The id rule is Chaiverse's, so that ids carry over."""
+
+import hashlib
+import re
+
+from modelyard.submissions.locations import is_hub_repo
+from modelyard.typed import fold
+
+ID_LENGTH = 32
+GROUP_LENGTH = 24
+DAG_PREFIX = "modelyard__"
+FIRST_RUN_ID = "submitted"
+RESUBMIT_PREFIX = "resubmit."
+"""Of the id of an intake run whose submission is already on record, under that id as its key."""
+
+
+def submission_id(model_repo: str, version: int) -> str:
+    slug = re.sub(r"[^a-z0-9]", "-", _name(model_repo).lower())
+    if len(whole := f"{slug}_v{version}") <= ID_LENGTH:
+        return whole
+    digest = int(hashlib.sha256(model_repo.encode()).hexdigest(), 16) % 100_000
+    suffix = f"_{digest}_v{version}"
+    return slug[: ID_LENGTH - len(suffix)] + suffix
+
+
+def _name(model_repo: str) -> str:
+    """A folder or S3 prefix goes by its last two parts, as a Hub repo does."""
+    if is_hub_repo(model_repo):
+        return model_repo
+    tail = "/".join(model_repo.removeprefix("s3://").split("/")[-2:])
+    return re.sub(r"^[^A-Za-z0-9]+", "", tail) or "model"
+
+
+def service_name(submission_id: str) -> str:
+    """A DNS label that starts with a letter, as KServe requires."""
+    name = re.sub(r"[-_]+", "-", submission_id).lstrip("-")
+    return f"m-{name}" if name[0].isdigit() else name
+
+
+def temporary_name(kind: str, *parts: str) -> str:
+    """A short name of its own for each combination of `parts`, such as a submission, target and run.
+
+    No submission's service can have it: those end in `-v` and a number.
+    """
+    digest = hashlib.sha256("\0".join(parts).encode()).hexdigest()
+    return f"{kind}-{digest[:12]}"
+
+
+def dag_id(submission_id: str) -> str:
+    return DAG_PREFIX + submission_id
+
+
+def as_typed(text: str) -> str:
+    """The id that somebody means by `text`, which may be in capitals or be the id of its DAG."""
+    return fold(text).removeprefix(DAG_PREFIX)
+
+
+def model_group(model_repo: str) -> str:
+    return model_repo[:GROUP_LENGTH]

@@ -1,0 +1,80 @@
+"""Look up everything that could move under a submission, from configs and tensor headers alone."""
+
+from modelyard.chat.tokenizer import VOCABULARIES
+from modelyard.errors import BadInput, from_quantizer
+from modelyard.installation import Installation
+from modelyard.submissions.intake import sizing
+from modelyard.submissions.intake.admission import LOGPROB, reward_model
+from modelyard.submissions.intake.roots import require_allowed
+from modelyard.submissions.intake.scorers import inspect_scorer
+from modelyard.submissions.schema import Submission
+from modelyard.submissions.submissions import Pins, Scorer
+from quantizer.inspection import ModelFacts, inspect_model
+from quantizer.quality.calibration import read_calibration
+
+
+def pin(installation: Installation, submission: Submission) -> Pins:
+    repo, calibration = submission.model_repo, submission.calibration
+    with from_quantizer():
+        facts = inspect_model(
+            repo,
+            submission.revision,
+            s3_client=installation.connections.s3_for(repo),
+            token=installation.connections.hub_token,
+            admit_base=lambda base: require_allowed(
+                "The adapter's base", base, installation.settings.allowed_roots
+            ),
+        )
+        _require_tokenizer(submission, facts)
+        for target in submission.targets:
+            facts.size_under(sizing.scheme_for(submission.quantization, installation.settings.pool(target)))
+        text = (
+            read_calibration(calibration, s3_client=installation.connections.s3_for(calibration))
+            if calibration
+            else None
+        )
+    config = inner if isinstance(inner := facts.config.get("text_config"), dict) else facts.config
+    params = submission.generation_params
+    if (longest := sizing.longest_context(config)) and params.context_length > longest:
+        raise BadInput(
+            f"generation_params: max_input_tokens and max_output_tokens add up to {params.context_length}, "
+            f"and {repo} reads at most {longest} tokens. Lower one of them."
+        )
+    return Pins(
+        revision=facts.revision,
+        base_revision=facts.base_revision,
+        calibration_sha256=text.sha256 if text else None,
+        architecture=facts.architecture,
+        num_parameters=facts.num_parameters,
+        source_bytes=facts.size_bytes,
+        weight_bytes={scheme.value: size for scheme, size in facts.artifact_bytes.items()},
+        attention_heads=sizing.attention_heads(config),
+        key_value_heads=sizing.key_value_heads(config),
+        row_groups=facts.row_groups,
+        cache_bytes_per_token=sizing.cache_bytes_per_token(config),
+        reward=_pin_reward(installation, submission.reward_model),
+    )
+
+
+def _require_tokenizer(submission: Submission, facts: ModelFacts) -> None:
+    repo, files = submission.model_repo, facts.copied_files
+    if not files.keys() & set(VOCABULARIES):
+        raise BadInput(f"{repo} has no tokenizer. Save it there too, with `tokenizer.save_pretrained`.")
+    if submission.formatter != "tokenizer" or any(name.startswith("chat_template.") for name in files):
+        return
+    if b'"chat_template"' not in files.get("tokenizer_config.json", bytes)():
+        raise BadInput(f"formatter: {repo} has no chat template. Choose another preset, or give templates.")
+
+
+def _pin_reward(installation: Installation, given: str) -> Scorer | str:
+    name, revision = reward_model(given, installation.settings)
+    if name == LOGPROB or name in installation.settings.reward_endpoints:
+        return name
+    return inspect_scorer(
+        installation,
+        name,
+        "classify",
+        installation.settings.reward_target,
+        field="reward_model",
+        revision=revision,
+    )

@@ -1,0 +1,209 @@
+"""A submission's fields, their defaults and their ranges."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+
+from modelyard.errors import BadInput
+from modelyard.submissions.formatter import PRESETS, Formatter
+from modelyard.submissions.locations import BACKSLASH_HINT, CONTROL, clean_path, clean_repo, split_hub_url
+from modelyard.submissions.secrets import refuse_secrets
+from modelyard.typed import NumberAsText, Typed, explain, fold, suggest, tidy, without_nulls
+from quantizer.text import literals
+from quantizer.text.decoding import BadText
+
+MAX_DEPTH = 8
+QUANTIZATIONS = ("s0", "q4", "none")
+FORMATTERS = (*PRESETS, "tokenizer")
+# What OpenAI's API and transformers call our parameters. Spelling alone would suggest the wrong one.
+_OTHERS_NAMES = {
+    "max_tokens": "max_output_tokens",
+    "max_new_tokens": "max_output_tokens",
+    "n": "best_of",
+    "stop": "stopping_words",
+}
+
+
+def _one_line(text: str) -> str:
+    if CONTROL.search(text := text.strip()):
+        raise ValueError(f"should be one line of text, with no control characters. {BACKSLASH_HINT}")
+    return text
+
+
+Line = Annotated[str, Field(max_length=512), NumberAsText, AfterValidator(_one_line)]
+Label = Annotated[Line, AfterValidator(tidy)]
+StoppingWord = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class GenerationParams(Typed):
+    temperature: float = Field(1.0, ge=0, le=2)
+    top_p: float = Field(1.0, gt=0, le=1)
+    min_p: float = Field(0.0, ge=0, le=1)
+    top_k: int = Field(40, ge=-1, le=1_000_000)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    stopping_words: list[StoppingWord] = Field(["\n"], max_length=64)
+    max_input_tokens: int = Field(1024, ge=1, le=1_048_576)
+    best_of: int = Field(8, ge=1, le=64)
+    max_output_tokens: int = Field(64, ge=1, le=32_768)
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if ours := _OTHERS_NAMES.get(key):
+            return f"unknown key {key!r}. Did you mean {ours!r}?"
+        return super().explain_unknown(key)
+
+    @field_validator("stopping_words", mode="before")
+    @classmethod
+    def _take_a_lone_word(cls, given: Any) -> Any:
+        is_list_in_quotes = isinstance(given, str) and re.match(r"""\s*\[\s*["'\]]""", given)
+        return [given] if isinstance(given, str) and not is_list_in_quotes else given
+
+    @property
+    def context_length(self) -> int:
+        return self.max_input_tokens + self.max_output_tokens
+
+    @property
+    def sampling(self) -> dict[str, float]:
+        """The parameters that a completions request takes under the same names."""
+        names = ("temperature", "top_p", "min_p", "top_k", "presence_penalty", "frequency_penalty")
+        return {name: getattr(self, name) for name in names}
+
+
+class Submission(Typed):
+    """The descriptions are the help of the form in Airflow's UI."""
+
+    model_repo: Line = Field(
+        title="Model",
+        description="A Hugging Face repo (owner/name) or its URL, an s3:// prefix, or a folder.",
+    )
+    revision: Line = Field(
+        "main", title="Revision", description="A branch, tag or commit. It is pinned to a commit at intake."
+    )
+    model_name: Label | None = Field(
+        None, title="Name", description="What to call the model in lists. The repo's name if empty."
+    )
+    developer_uid: Label | None = Field(None, title="Developer", description="Who or what submits it.")
+    quantization: str = Field(
+        "s0",
+        title="Quantization",
+        description="s0: the 8-bit scheme that suits the target. q4: 4-bit weights. none: a copy.",
+    )
+    calibration: Line | None = Field(
+        None,
+        title="Calibration text",
+        description="A text or JSONL file, on disk or in S3, that q4 is fitted to.",
+    )
+    targets: list[Line] = Field(
+        [],
+        max_length=16,
+        title="Targets",
+        description="Node pools to build and profile for. The first one serves.",
+    )
+    reward_model: Line = Field(
+        "default",
+        title="Reward model",
+        description="Picks the best reply: default, logprob, a classifier on the Hub or a configured endpoint.",
+    )
+    generation_params: GenerationParams = Field(
+        GenerationParams(), title="Generation parameters", description="How replies are sampled and cut."
+    )
+    formatter: Formatter | Literal["tokenizer"] = Field(
+        Formatter(),
+        title="Formatter",
+        description=f"A preset ({', '.join(FORMATTERS)}), or an object of templates.",
+    )
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        for parent, model in (("generation_params", GenerationParams), ("formatter", Formatter)):
+            if key in model.model_fields:
+                return f"the key {key!r} belongs inside {parent!r}. Move it there."
+        return super().explain_unknown(key)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_from_the_repo(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        # A form sends null or blank text for a field that was left alone.
+        fields = {key: value for key, value in given.items() if not _is_blank(value)}
+        if isinstance(text := fields.get("model_repo"), str):
+            repo, revision = split_hub_url(text.strip())
+            if revision not in (None, "main"):
+                if fields.get("revision", "main") not in ("main", revision):
+                    raise ValueError(
+                        f"model_repo's URL names revision {revision!r} and revision another. Keep one."
+                    )
+                fields["revision"] = revision
+            fields["model_repo"] = repo
+            fields.setdefault("model_name", repo.rstrip("/").rpartition("/")[2])
+        return fields
+
+    @field_validator("model_repo")
+    @classmethod
+    def _clean_repo(cls, text: str) -> str:
+        return clean_repo(text)
+
+    @field_validator("calibration")
+    @classmethod
+    def _clean_calibration(cls, text: str | None) -> str | None:
+        return text and clean_path(text)
+
+    @field_validator("quantization")
+    @classmethod
+    def _know_quantization(cls, text: str) -> str:
+        if (name := fold(text)) not in QUANTIZATIONS:
+            raise ValueError(f"unknown quantization {text[:60]!r}. {suggest(name, QUANTIZATIONS)}")
+        return name
+
+    @field_validator("targets", mode="before")
+    @classmethod
+    def _clean_targets(cls, given: Any) -> Any:
+        names = given.split(",") if isinstance(given, str) else given
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            return given
+        return list(dict.fromkeys(filter(None, map(fold, names))))
+
+    @field_validator("generation_params", mode="before")
+    @classmethod
+    def _read_pasted_params(cls, given: Any) -> Any:
+        params = literals.parse(given, MAX_DEPTH) if isinstance(given, str) else given
+        return without_nulls(params)
+
+    @field_validator("formatter", mode="before")
+    @classmethod
+    def _resolve_formatter(cls, given: Any) -> Any:
+        if isinstance(given, str) and given.lstrip().startswith(("{", '"')):
+            given = literals.parse(given, MAX_DEPTH)
+        if not isinstance(given, str):
+            return Formatter.model_validate(given)  # Here, so that an error speaks of templates alone.
+        if (name := fold(given)) not in FORMATTERS:
+            raise ValueError(f"unknown preset {given[:60]!r}. {suggest(name, FORMATTERS)}")
+        return PRESETS.get(name, name)
+
+    @model_validator(mode="after")
+    def _calibrate_q4_only(self) -> "Submission":
+        if self.calibration and self.quantization != "q4":
+            raise ValueError(
+                f"calibration is for q4, and quantization is {self.quantization!r}. Change one of them."
+            )
+        return self
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def parse_submission(given: Any) -> Submission:
+    if not isinstance(given, dict):
+        raise BadInput('A submission is one JSON object, such as {"model_repo": "owner/name"}.')
+    try:
+        literals.refuse_deep(given, MAX_DEPTH)
+        refuse_secrets(given)
+        return Submission.model_validate(given)
+    except BadText as error:
+        raise BadInput(error.within("The submission")) from None
+    except ValidationError as error:
+        raise BadInput(explain(error)) from None

@@ -1,0 +1,66 @@
+"""What the generator needs to build a submission's DAG. It is frozen at intake."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, submissions
+from modelyard.submissions.status import LIVE, Status
+
+MAX_DAGS = 20_000
+
+
+class TargetShape(BaseModel, frozen=True):
+    name: str
+    airflow_pool: str
+
+
+class Shape(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    platform: Literal["local", "kubernetes"]
+    quantization: str
+    targets: tuple[TargetShape, ...]
+    profile_in_pod: bool = False
+
+
+def read_shapes(database: Database, retention: timedelta, only: str | None = None) -> dict[str, str]:
+    """The stored shapes by submission id, not yet validated: one bad row must not cost the others."""
+    query = sa.select(submissions.c.submission_id, sa.cast(submissions.c.shape, sa.Text))
+    if only:
+        query = query.where(submissions.c.submission_id == only)
+    else:
+        query = (
+            query.where(_keeps_its_dag(retention)).order_by(submissions.c.timestamp.desc()).limit(MAX_DAGS)
+        )
+    with database.read() as connection:
+        return dict(connection.execute(query).all())
+
+
+def newly_pending(database: Database, within: timedelta) -> list[str]:
+    new = (submissions.c.status == Status.PENDING) & (submissions.c.timestamp > now() - within)
+    with database.read() as connection:
+        return list(connection.scalars(sa.select(submissions.c.submission_id).where(new)))
+
+
+def expired(database: Database, retention: timedelta, among: Sequence[str]) -> list[str]:
+    """An id that is not on record has not expired."""
+    named = submissions.c.submission_id.in_(among[:MAX_DAGS])
+    query = sa.select(submissions.c.submission_id).where(named, ~_keeps_its_dag(retention))
+    with database.read() as connection:
+        return list(connection.scalars(query))
+
+
+def count_in_a_cluster(database: Database) -> int:
+    """The submissions that were taken in on `kubernetes`, and still have a service or files there."""
+    theirs = submissions.c.shape["platform"].as_string() == "kubernetes"
+    query = sa.select(sa.func.count()).where(theirs, submissions.c.status != Status.TORNDOWN)
+    with database.read() as connection:
+        return connection.scalar(query) or 0
+
+
+def _keeps_its_dag(retention: timedelta) -> sa.ColumnElement[bool]:
+    return submissions.c.status.in_(LIVE) | (submissions.c.status_at > now() - retention)

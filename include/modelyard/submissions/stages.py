@@ -1,0 +1,102 @@
+"""When each stage ran, and how it ended."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, stages
+from modelyard.submissions.submissions import Run
+
+KILLED = "The task ended without a word: it was killed or marked failed, or lost its worker or the database."
+_MAX_ERROR_LENGTH = 2000
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    """One try at one stage of one submission."""
+
+    submission_id: str
+    run: Run
+    stage: str
+    attempt: int = 1
+    target: str | None = None
+    restarted_at: datetime | None = None
+    """When somebody cleared this run or triggered it by hand, if they did."""
+
+
+def in_run(table: sa.Table, submission_id: str, run: Run) -> sa.ColumnElement[bool]:
+    return sa.and_(
+        table.c.submission_id == submission_id, table.c.dag_id == run.dag_id, table.c.run_id == run.run_id
+    )
+
+
+def run_columns(job: TaskRun) -> dict[str, str]:
+    return {"submission_id": job.submission_id, "dag_id": job.run.dag_id, "run_id": job.run.run_id}
+
+
+def _tries(job: TaskRun) -> sa.ColumnElement[bool]:
+    return in_run(stages, job.submission_id, job.run) & (stages.c.stage == job.stage)
+
+
+def start(database: Database, job: TaskRun) -> None:
+    """A task that resumes after a deferral keeps its first start."""
+    with database.write(lock=job.submission_id) as connection:
+        _close(connection, _tries(job) & (stages.c.attempt < job.attempt), KILLED)
+        if not connection.scalar(sa.select(sa.exists().where(_tries(job), stages.c.attempt == job.attempt))):
+            connection.execute(
+                stages.insert().values(
+                    **run_columns(job),
+                    stage=job.stage,
+                    attempt=job.attempt,
+                    state="running",
+                    started_at=now(),
+                )
+            )
+
+
+def end(database: Database, job: TaskRun, error: str | None = None) -> None:
+    outcome = (
+        {"state": "failed", "error": error[:_MAX_ERROR_LENGTH]}
+        if error
+        else {"state": "success", "error": None}
+    )
+    with database.write(lock=job.submission_id) as connection:
+        this = _tries(job) & (stages.c.attempt == job.attempt)
+        connection.execute(stages.update().where(this).values(ended_at=now(), **outcome))
+
+
+def close_run(database: Database, submission_id: str, run: Run, error: str = KILLED) -> None:
+    """Mark what still counts as running in a run that is over. When it stopped stays unknown."""
+    with database.write(lock=submission_id) as connection:
+        _close(connection, in_run(stages, submission_id, run), error)
+
+
+def _close(connection: sa.Connection, which: sa.ColumnElement[bool], error: str) -> None:
+    connection.execute(
+        stages.update().where(which, stages.c.state == "running").values(state="failed", error=error)
+    )
+
+
+def errors(database: Database, submission_id: str, run: Run) -> dict[str, str]:
+    """The cause for each stage whose last try failed, in the order in which they ran."""
+    query = sa.select(stages.c.stage, stages.c.error).where(in_run(stages, submission_id, run))
+    with database.read() as connection:
+        last = dict(connection.execute(query.order_by(stages.c.started_at)).all())
+    return {stage: error for stage, error in last.items() if error}
+
+
+def under_way(database: Database) -> list[TaskRun]:
+    with database.read() as connection:
+        rows = connection.execute(stages.select().filter_by(state="running")).all()
+    return [TaskRun(row.submission_id, Run(row.dag_id, row.run_id), row.stage, row.attempt) for row in rows]
+
+
+def last_sign_of_life(database: Database, submission_id: str, run: Run) -> datetime | None:
+    latest = sa.func.max(sa.func.coalesce(stages.c.ended_at, stages.c.started_at))
+    with database.read() as connection:
+        found: datetime | None = connection.scalar(
+            sa.select(latest).where(in_run(stages, submission_id, run))
+        )
+    return found

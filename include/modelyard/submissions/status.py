@@ -1,0 +1,96 @@
+"""The statuses of a submission, and the one function that changes them."""
+
+from collections.abc import Collection
+from datetime import datetime
+from enum import StrEnum
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, protections, status_history, submissions
+from modelyard.errors import Conflict, Missing
+
+
+class Status(StrEnum):
+    PENDING = "pending"
+    DEPLOYED = "deployed"
+    PROTECTED = "protected"
+    INACTIVE = "inactive"
+    FAILED = "failed"
+    TORNDOWN = "torndown"
+
+
+SERVING = frozenset({Status.DEPLOYED, Status.PROTECTED})
+LIVE = SERVING | {Status.PENDING}
+"""The statuses that account for a service."""
+
+MAY_BECOME: dict[Status, set[Status]] = {
+    Status.PENDING: {Status.DEPLOYED, Status.FAILED},
+    Status.DEPLOYED: {Status.PROTECTED, Status.INACTIVE, Status.TORNDOWN},
+    Status.PROTECTED: {Status.DEPLOYED, Status.INACTIVE},
+    Status.INACTIVE: {Status.PENDING, Status.TORNDOWN},
+    Status.FAILED: {Status.PENDING, Status.TORNDOWN},
+    Status.TORNDOWN: set(),
+}
+
+
+class NotFound(Missing):
+    def __init__(self, submission_id: str) -> None:
+        super().__init__(
+            f"There is no submission {submission_id[:80]!r}. `modelyard list` shows the ids, "
+            "and `modelyard names` those behind promoted names."
+        )
+
+
+class WrongStatus(Conflict):
+    """The submission's status does not allow what was asked."""
+
+
+def lock_status(connection: sa.Connection, submission_id: str) -> Status:
+    """Read the status, and keep it and the protections from changing until the transaction ends."""
+    query = sa.select(submissions.c.status).filter_by(submission_id=submission_id)
+    if (found := connection.scalar(query.with_for_update(key_share=True))) is None:
+        raise NotFound(submission_id)
+    return Status(found)
+
+
+def change_status(
+    within: Database | sa.Connection,
+    submission_id: str,
+    new: Status,
+    reason: str,
+    *,
+    only_from: Collection[Status] = tuple(Status),
+    as_of: datetime | None = None,
+) -> Status:
+    """Return the status afterwards. A connection makes the change a part of its transaction.
+
+    Nothing changes on a repeat, from none of `only_from`, if the status is newer than `as_of`, or where a
+    protection stands against it.
+    """
+    if isinstance(within, Database):
+        with within.write(lock=submission_id) as connection:
+            return change_status(connection, submission_id, new, reason, only_from=only_from, as_of=as_of)
+    this = submissions.c.submission_id == submission_id
+    if (old := lock_status(within, submission_id)) == new or old not in only_from:
+        return old
+    if as_of and within.scalar(sa.select(submissions.c.status_at).where(this)) != as_of:
+        return old
+    if new not in MAY_BECOME[old]:
+        others = " or ".join(sorted(MAY_BECOME[old])) or "nothing else"
+        raise WrongStatus(f"{submission_id} is {old}, which may become {others}, but not {new}.")
+    # Protections outlast `modelyard down`: they keep the files, and hold again after a redeploy.
+    protection = within.scalar(sa.select(protections.c.reason).filter_by(submission_id=submission_id))
+    if protection and (new == Status.TORNDOWN or (old, new) == (Status.PROTECTED, Status.DEPLOYED)):
+        return old
+    at = now()
+    gone = {} if new in LIVE else dict.fromkeys(("endpoint", "gpus_asked_at", "gpus_granted_at"))
+    within.execute(
+        submissions.update().where(this).values(status=new, status_reason=reason, status_at=at, **gone)
+    )
+    within.execute(
+        status_history.insert().values(submission_id=submission_id, status=new, reason=reason, at=at)
+    )
+    if protection and new == Status.DEPLOYED:
+        return change_status(within, submission_id, Status.PROTECTED, protection)
+    return new

@@ -1,0 +1,213 @@
+"""Give a submission its id and its row, and read the row back."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from modelyard.artifacts import references
+from modelyard.artifacts.references import Placement
+from modelyard.db.database import Database
+from modelyard.db.tables import artifact_references, now, status_history, submissions
+from modelyard.submissions import ids
+from modelyard.submissions.formatter import Formatter
+from modelyard.submissions.schema import GenerationParams, Submission
+from modelyard.submissions.shapes import Shape
+from modelyard.submissions.status import NotFound, Status
+
+
+class Scorer(BaseModel, frozen=True):
+    """A reward model or safety classifier that Modelyard serves itself."""
+
+    model: str
+    revision: str | None
+    num_parameters: int
+    weight_bytes: int
+    context_length: int
+
+
+class Pins(BaseModel, frozen=True):
+    """What intake looked up, so that nothing moves under a submission afterwards."""
+
+    revision: str
+    base_revision: str | None
+    calibration_sha256: str | None
+    architecture: str
+    num_parameters: int
+    source_bytes: int
+    weight_bytes: dict[str, int]
+    """By scheme."""
+    attention_heads: int
+    key_value_heads: int = 1
+    row_groups: int = 0
+    """At 4 bits, the number of GPUs has to divide this too."""
+    cache_bytes_per_token: int
+    reward: Scorer | str
+    """A scorer, `logprob`, or the name of an endpoint in the settings."""
+
+
+@dataclass(frozen=True)
+class Run:
+    dag_id: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class StoredSubmission:
+    """A submission as the stages need it."""
+
+    submission_id: str
+    service_name: str
+    model_repo: str
+    quantization: str
+    calibration: str | None
+    targets: list[str]
+    generation_params: GenerationParams
+    formatter: Formatter | Literal["tokenizer"]
+    pins: Pins
+    status: Status
+    status_at: datetime
+    run: Run
+    endpoint: str | None
+    family_friendly_score: float | None
+
+
+def find_by_intake_key(connection: sa.Connection, intake_key: str) -> str | None:
+    query = sa.select(submissions.c.submission_id).where(submissions.c.intake_key == intake_key)
+    found: str | None = connection.scalar(query)
+    return found
+
+
+def register(
+    database: Database,
+    intake_key: str,
+    submission: Submission,
+    pins: Pins,
+    shape: Shape,
+    placements: Sequence[Placement],
+) -> str:
+    """Store a pending submission under the next free version. The same `intake_key` gets the same id."""
+    params = submission.generation_params
+    with database.write(lock=references.LOCK) as connection:
+        if known := find_by_intake_key(connection, intake_key):
+            return known
+        version, submission_id = _next_free_version(connection, submission.model_repo)
+        at, reason = now(), "Submitted."
+        connection.execute(
+            submissions.insert().values(
+                submission.model_dump()
+                | params.model_dump(include={"best_of", "max_input_tokens", "max_output_tokens"})
+                | {
+                    "submission_id": submission_id,
+                    "service_name": ids.service_name(submission_id),
+                    "intake_key": intake_key,
+                    "version": version,
+                    "timestamp": at,
+                    "submission_type": "basic",
+                    "model_group": ids.model_group(submission.model_repo),
+                    "revision": pins.revision,
+                    "model_architecture": pins.architecture,
+                    "model_num_parameters": pins.num_parameters,
+                    "model_size": size_label(pins.num_parameters),
+                    "pins": pins.model_dump(),
+                    "shape": shape.model_dump(mode="json"),
+                    "status": Status.PENDING,
+                    "status_reason": reason,
+                    "status_at": at,
+                    "dag_id": ids.dag_id(submission_id),
+                    "run_id": ids.FIRST_RUN_ID,
+                }
+            )
+        )
+        owned = {"submission_id": submission_id}
+        connection.execute(
+            status_history.insert().values(status=Status.PENDING, reason=reason, at=at, **owned)
+        )
+        connection.execute(artifact_references.insert(), [asdict(each) | owned for each in placements])
+    return submission_id
+
+
+def _next_free_version(connection: sa.Connection, model_repo: str) -> tuple[int, str]:
+    newest = sa.select(sa.func.max(submissions.c.version)).where(submissions.c.model_repo == model_repo)
+    for version in itertools.count((connection.scalar(newest) or 0) + 1):
+        submission_id = ids.submission_id(model_repo, version)
+        # Equal ids have equal service names, so this one look covers both.
+        taken = sa.exists().where(submissions.c.service_name == ids.service_name(submission_id))
+        if not connection.scalar(sa.select(taken)):
+            break
+    return version, submission_id
+
+
+def size_label(num_parameters: int) -> str:
+    """As people name models: 135M, 1.7B, 12B."""
+    scaled, unit = float(num_parameters), ""
+    for larger in "KMBT":
+        if scaled >= 999.5:
+            scaled, unit = scaled / 1000, larger
+    return f"{round(scaled, 1 if scaled < 10 else 0):g}{unit}"
+
+
+def add_target(database: Database, submission_id: str, placement: Placement) -> None:
+    this = submissions.c.submission_id == submission_id
+    with database.write(lock=references.LOCK) as connection:
+        targets = connection.execute(sa.select(submissions.c.targets).where(this)).scalar_one()
+        if placement.target not in targets:
+            connection.execute(submissions.update().where(this).values(targets=[*targets, placement.target]))
+            connection.execute(
+                artifact_references.insert().values(submission_id=submission_id, **asdict(placement))
+            )
+
+
+def update(database: Database, submission_id: str, **values: Any) -> None:
+    with database.write(lock=submission_id) as connection:
+        connection.execute(
+            submissions.update().where(submissions.c.submission_id == submission_id).values(values)
+        )
+
+
+def run_of(connection: sa.Connection, submission_id: str) -> Run:
+    query = sa.select(submissions.c.dag_id, submissions.c.run_id).filter_by(submission_id=submission_id)
+    return Run(*connection.execute(query).one())
+
+
+def set_run(connection: sa.Connection, submission_id: str, run: Run) -> None:
+    connection.execute(submissions.update().filter_by(submission_id=submission_id).values(asdict(run)))
+
+
+def load(database: Database, submission_id: str) -> StoredSubmission:
+    with database.read() as connection:
+        row = connection.execute(
+            submissions.select().where(submissions.c.submission_id == submission_id)
+        ).first()
+    if row is None:
+        raise NotFound(submission_id)
+    return _stored(row)
+
+
+def load_all(database: Database, statuses: Collection[Status]) -> list[StoredSubmission]:
+    query = submissions.select().where(submissions.c.status.in_(statuses)).order_by(submissions.c.timestamp)
+    with database.read() as connection:
+        return [_stored(row) for row in connection.execute(query)]
+
+
+def _stored(row: sa.Row[Any]) -> StoredSubmission:
+    return StoredSubmission(
+        submission_id=row.submission_id,
+        service_name=row.service_name,
+        model_repo=row.model_repo,
+        quantization=row.quantization,
+        calibration=row.calibration,
+        targets=row.targets,
+        generation_params=GenerationParams(**row.generation_params),
+        formatter="tokenizer" if row.formatter == "tokenizer" else Formatter(**row.formatter),
+        pins=Pins(**row.pins),
+        status=Status(row.status),
+        status_at=row.status_at,
+        run=Run(row.dag_id, row.run_id),
+        endpoint=row.endpoint,
+        family_friendly_score=row.family_friendly_score,
+    )

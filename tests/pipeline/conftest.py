@@ -1,0 +1,11 @@
+import pytest
+
+from tests.support.installations import quick_installation
+
+
+@pytest.fixture
+def installation(tmp_path):
+    installation = quick_installation(tmp_path)
+    yield installation
+    for service in installation.serving.list():
+        installation.serving.delete(service.name)

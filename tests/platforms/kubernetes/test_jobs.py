@@ -1,0 +1,90 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kubernetes.utils import parse_quantity
+
+from modelyard.errors import BadInput
+from modelyard.platforms.interface import Owner
+from modelyard.platforms.kubernetes.jobs import profile_pod
+from modelyard.platforms.kubernetes.owners import owner_of
+from modelyard.submissions.ids import submission_id
+from tests.platforms.kubernetes.builders import GIB, OWNER, container, quantizer, settings
+
+SITE = settings()
+
+
+@pytest.mark.parametrize(
+    ("target", "image", "gpus"),
+    [
+        ("a100", "quantizer-cuda", {"nvidia.com/gpu": "1"}),
+        ("l40s", "quantizer-cuda", {"nvidia.com/gpu": "1"}),
+        ("mi300x", "quantizer-rocm", {"amd.com/gpu": "1"}),
+        ("cpu", "engine", {}),
+    ],
+)
+def test_each_pool_gets_its_own_image_gpu_and_toleration(target, image, gpus):
+    pod = quantizer(target)
+
+    assert container(pod)["image"] == f"registry.example.com/ml/modelyard-{image}:1"
+    assert {k: v for k, v in container(pod)["resources"]["limits"].items() if k.endswith("/gpu")} == gpus
+    assert [toleration["key"] for toleration in pod["spec"].get("tolerations", [])] == list(gpus)
+
+
+def test_an_image_of_ours_needs_a_registry_unless_the_pool_names_one():
+    with pytest.raises(BadInput, match=r"modelyard-quantizer-cuda.*kubernetes\.image_registry"):
+        quantizer(given=settings(image_registry=""))
+
+    named = settings({"a100": {"quantizer_image": "mine:2"}}, image_registry="")
+    assert container(quantizer(given=named))["image"] == "mine:2"
+
+
+@pytest.mark.parametrize("source_gib", [0.25, 24, 140])
+def test_the_memory_limit_leaves_room_beside_a_full_scratch_volume(source_gib):
+    pod = quantizer(source_bytes=int(source_gib * GIB))
+
+    scratch = pod["spec"]["volumes"][0]["emptyDir"]
+    limit = parse_quantity(container(pod)["resources"]["limits"]["memory"])
+    assert scratch["medium"] == "Memory"
+    assert 1.3 * source_gib * GIB < parse_quantity(scratch["sizeLimit"]) <= limit - 4 * GIB
+
+
+def test_secrets_are_named_and_optional_so_that_a_cloud_role_can_replace_them():
+    main = container(quantizer(given=settings(hub_secret="hub", s3_secret="keys")))
+
+    token = next(variable for variable in main["env"] if variable["name"] == "HF_TOKEN")
+    assert token["valueFrom"]["secretKeyRef"] == {"name": "hub", "key": "HF_TOKEN", "optional": True}
+    assert main["envFrom"] == [{"secretRef": {"name": "keys", "optional": True}}]
+
+
+def test_the_owner_can_be_read_back_from_the_pod():
+    assert owner_of(quantizer()) == OWNER
+
+
+def as_the_kubelet_expands(text):
+    return re.sub(r"\$\$|\$\(HF_TOKEN\)", lambda found: "$" if found[0] == "$$" else "the token", text)
+
+
+@given(st.lists(st.sampled_from(["$", "(", ")", "$(HF_TOKEN)", "{{ x }}", "a"])).map("".join))
+def test_an_argument_survives_the_expansion_of_variables(text):
+    assert as_the_kubelet_expands(container(quantizer(given=SITE, arguments=[text]))["args"][0]) == text
+
+
+@given(st.from_regex(r"[A-Za-z0-9][\w.-]{0,40}/[\w.-]{0,60}[a-z]", fullmatch=True).filter(str.isascii))
+def test_names_and_labels_are_valid_for_any_repo(repo):
+    metadata = quantizer(given=SITE, owner=Owner("0123abcd", submission_id(repo, 12)))["metadata"]
+
+    assert re.fullmatch(r"[a-z][-a-z0-9]{0,52}[a-z0-9]", metadata["name"])
+    assert all(re.fullmatch(r"[a-z0-9]([-\w]{0,61}[a-z0-9])?", text) for text in metadata["labels"].values())
+
+
+def test_a_profile_pod_goes_beside_its_service_and_takes_no_gpu():
+    pod = profile_pod(
+        SITE.kubernetes, SITE.pools["l40s"], target="l40s", owner=OWNER, job="e30=", service="p-1", seconds=60
+    )
+
+    (preference,) = pod["spec"]["affinity"]["podAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
+    assert list(preference["podAffinityTerm"]["labelSelector"]["matchLabels"].values()) == ["p-1"]
+    assert pod["spec"]["nodeSelector"] == SITE.pools["l40s"].node_selector
+    assert list(container(pod)["resources"]["limits"]) == ["memory"]

@@ -1,0 +1,97 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from modelyard.artifacts import references
+from modelyard.submissions import stages, submissions
+from modelyard.submissions.intake.registration import take_in
+from modelyard.submissions.record import get_record, list_records
+from modelyard.submissions.schema import parse_submission
+from modelyard.submissions.status import MAY_BECOME, NotFound, Status, WrongStatus, change_status
+from tests.support.installations import job_for, submitted, tiny_submission
+
+
+def test_simultaneous_intakes_get_one_version_each_and_retries_none(installation, tmp_path):
+    given = parse_submission(tiny_submission(tmp_path))
+    assert list_records(installation.database) == []
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda n: take_in(installation, given, f"key-{n // 2}"), range(24)))
+    assert found[::2] == found[1::2]
+    assert set(found) == {f"models-tiny_v{version}" for version in range(1, 13)}
+
+
+def test_repos_that_differ_only_in_punctuation_share_no_id_or_service(installation):
+    found = [submitted(installation, name) for name in ("a-b", "a_b", "a--b", "a-b")]
+    assert found == ["models-a-b_v1", "models-a-b_v2", "models-a--b_v3", "models-a-b_v4"]
+
+
+def test_users_text_is_stored_as_it_is(installation):
+    text = "'); DROP TABLE submissions; -- {{ x }} %s :name $(HF_TOKEN) \u2603"
+    record = get_record(
+        installation.database, submitted(installation, model_name=text, formatter={"prompt_template": text})
+    )
+    assert record["model_name"] == record["formatter"]["prompt_template"] == text
+
+
+@pytest.mark.parametrize(
+    ("count", "label"),
+    [(134_515_008, "135M"), (12_247_782_400, "12B"), (1_711_376_384, "1.7B"), (999_900_000, "1B")],
+)
+def test_sizes_read_as_people_name_them(count, label):
+    assert submissions.size_label(count) == label
+
+
+def test_a_repeated_change_of_status_is_stored_once(installation):
+    submission_id = submitted(installation)
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda n: change_status(installation.database, submission_id, Status.DEPLOYED, "Fine."),
+                range(16),
+            )
+        )
+    history = get_record(installation.database, submission_id)["status_history"]
+    assert [(each["status"], each["reason"]) for each in history] == [
+        ("pending", "Submitted."),
+        ("deployed", "Fine."),
+    ]
+
+
+def test_only_the_listed_changes_of_status_are_allowed(installation):
+    submission_id = submitted(installation)
+    for old in Status:
+        for new in set(Status) - MAY_BECOME[old] - {old}:
+            submissions.update(installation.database, submission_id, status=old)
+            with pytest.raises(WrongStatus, match=f"is {old}"):
+                change_status(installation.database, submission_id, new, "No.")
+    assert len(get_record(installation.database, submission_id)["status_history"]) == 1
+
+
+def test_an_unknown_id_says_how_to_find_the_right_one(installation):
+    with pytest.raises(NotFound, match="modelyard list"):
+        get_record(installation.database, "nobody_v1")
+
+
+def test_an_artifact_goes_with_its_last_reference(installation):
+    first, second, deleted = submitted(installation), submitted(installation, targets=["a100", "l40s"]), []
+    int8, fp8 = (
+        references.placement(installation.database, second, target).uri for target in ("a100", "l40s")
+    )
+    references.release(installation.database, second, deleted.append)
+    assert deleted == [fp8]
+    for _ in range(2):
+        references.release(installation.database, first, deleted.append)
+    assert deleted == [fp8, int8]
+
+
+def test_a_deferred_stage_has_one_row_and_a_killed_one_no_duration(installation):
+    submission_id = submitted(installation)
+    for attempt in (1, 2, 2):
+        stages.start(installation.database, job := job_for(submission_id, attempt=attempt))
+    stages.end(installation.database, job)
+    killed, retried = get_record(installation.database, submission_id)["stages"]
+    assert (killed["state"], killed["seconds"]) == ("failed", None)
+    assert "killed" in killed["error"]
+    assert retried["state"] == "success"
+    assert retried["seconds"] >= 0
+    assert stages.errors(installation.database, submission_id, job.run) == {}

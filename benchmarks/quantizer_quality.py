@@ -18,12 +18,12 @@ from pydoc_data.topics import topics
 
 import psutil
 import torch
-from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM, AutoTokenizer, CompressedTensorsConfig, logging
 
 from benchmarks.peers import CACHE, LLM_COMPRESSOR, peer_environment, peer_python
 from quantizer.quality.calibration import read_calibration
 from quantizer.quality.windows import token_windows
+from quantizer.stores.hub import HubRepo
 
 OURS = ("modelyard", "modelyard-uncalibrated")
 PEERS = ("gptq", "gptq-bfloat16", "gptq-mse-damped", "gptq-imatrix-damped", "awq-gptq-mse-damped")
@@ -136,7 +136,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable_progress_bar()
 
-    source = Path(snapshot_download(arguments.model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    source = HubRepo(arguments.model).fetch("*.json", "*.txt", "model.safetensors")
     work = arguments.work / arguments.model.replace("/", "--")
     work.mkdir(parents=True, exist_ok=True)
     write_calibration(source, work)

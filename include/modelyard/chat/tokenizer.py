@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from modelyard.errors import BadInput, ModelyardError, from_quantizer
+from modelyard.errors import BadInput, from_quantizer
+from quantizer.errors import explained_os_errors
 from quantizer.stores import open_store
 
 if TYPE_CHECKING:
@@ -73,26 +74,10 @@ def _copy_from_store(source: _Source, folder: Path) -> None:
 
 
 def _fetch_from_hub(repo: str, revision: str | None, token: str | None) -> Path:
-    from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from quantizer.stores.hub import HubRepo
 
-    try:
-        with disable_progress_bars():
-            return Path(snapshot_download(repo, revision=revision, token=token, allow_patterns=list(FILES)))
-    except errors.HFValidationError:
-        raise BadInput(f"{repo!r} is not a Hub repo (owner/name), a folder or an s3:// prefix.") from None
-    except errors.GatedRepoError:
-        raise BadInput(f"{repo} is gated: accept its terms on the Hub and set HF_TOKEN.") from None
-    except errors.RevisionNotFoundError:
-        raise BadInput(f"{repo} has no revision {revision!r}. Name a branch, a tag or a commit.") from None
-    except Exception as error:  # The Hub's client lets its HTTP library's own errors through.
-        cause = error if hasattr(error, "response") else error.__cause__
-        if getattr(getattr(cause, "response", None), "status_code", None) in (401, 403, 404):
-            raise BadInput(
-                f"{repo} is neither a folder nor a repo that we can read on the Hub. "
-                "Check its spelling, or set HF_TOKEN if it is private."
-            ) from None
-        raise ModelyardError(f"Cannot fetch the tokenizer of {repo}: {_first_line(error)}") from error
+    with from_quantizer(), explained_os_errors():
+        return HubRepo(repo, revision, token).fetch(*FILES)
 
 
 def _read(folder: Path, location: str) -> "PreTrainedTokenizerBase":

@@ -1,8 +1,11 @@
 """One commit of a repo on the Hugging Face Hub, read by ranges or from the local Hub cache."""
 
 import contextlib
+import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote
@@ -17,6 +20,7 @@ from quantizer.stores.folder import FolderStore
 from quantizer.stores.resuming import Interruption, Pieces, byte_range, patiently, resuming
 
 TOKEN_REMEDY = "set HF_TOKEN to a token that can read it"
+FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class HubRepo(Files):
@@ -36,6 +40,8 @@ class HubRepo(Files):
         self.cache_folder = cache / "snapshots" / self.commit
 
     def _current_commit(self) -> str:
+        if FULL_COMMIT.fullmatch(self._revision):
+            return self._revision
         address = f"{self._endpoint}/api/models/{self.url}/revision/{quote(self._revision, safe='')}"
         try:
             commit = str(self._get(address).json()["sha"])
@@ -71,6 +77,15 @@ class HubRepo(Files):
         super().cache(files)
         if self._revision == "main":  # What an offline run asks for.
             FolderStore(self.cache_folder.parents[1]).write("refs/main", self.commit.encode())
+
+    def fetch(self, *patterns: str) -> Path:
+        """A folder with the top-level files that match. Once a commit's are cached, the Hub is not asked."""
+        done = self.cache_folder / f".fetched-{hashlib.sha256(repr(patterns).encode()).hexdigest()[:8]}"
+        if not constants.HF_HUB_OFFLINE and not done.exists():
+            files = self.list(recursive=False).values()
+            self.cache(file for file in files if any(fnmatchcase(file.name, each) for each in patterns))
+            FolderStore(self.cache_folder).write(done.name, b"")
+        return self.cache_folder
 
     def open(self, file: str | FileInfo, start: int = 0, stop: int | None = None) -> BinaryIO:
         name = file if isinstance(file, str) else file.name

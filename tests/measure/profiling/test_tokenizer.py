@@ -49,7 +49,7 @@ def test_the_hub_is_asked_for_no_weights(hub, model):
 
 
 def test_a_missing_repo_is_bad_input(hub):
-    with pytest.raises(BadInput, match="neither a folder nor a repo"):
+    with pytest.raises(BadInput, match="does not exist on the Hub, or is private"):
         load_tokenizer("acme/absent")
 
 

@@ -1,19 +1,23 @@
-"""The real model of the main road. Run this module to download it."""
+"""The real model that the cluster tests deploy. Run this module to download it."""
 
-from huggingface_hub import snapshot_download
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = [
     "config.json",
     "generation_config.json",
     "model.safetensors",
-    "tokenizer*.json",
     "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
 ]
 
 
 def folder(*, download=False):
-    return snapshot_download(REPO, allow_patterns=FILES, local_files_only=not download)
+    paths = [hf_hub_download(REPO, name, local_files_only=not download) for name in FILES]
+    return str(Path(paths[0]).parent)
 
 
 if __name__ == "__main__":

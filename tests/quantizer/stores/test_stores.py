@@ -98,6 +98,26 @@ def test_an_interrupted_download_goes_on_and_a_damaged_one_is_dropped(place, tmp
     assert [path.name for path in (tmp_path / "copies").iterdir()] == ["good"]
 
 
+def test_a_full_commit_is_not_looked_up(hub):
+    commit = hub.commit("acme/tiny")
+
+    assert "config.json" in HubRepo("acme/tiny", commit).list(recursive=False)
+    assert [request.path for request in hub.requests] == [f"/api/models/acme/tiny/tree/{commit}"]
+    with pytest.raises(BadInput, match="has no revision"):
+        HubRepo("acme/tiny", "0" * 40).list()
+
+
+def test_files_of_a_commit_that_were_fetched_once_need_no_hub(hub):
+    commit = hub.commit("acme/tiny")
+    folder = HubRepo("acme/tiny", commit).fetch("config.*")
+    assert [path.name for path in folder.glob("[!.]*")] == ["config.json"]
+
+    hub.requests.clear()
+    assert HubRepo("acme/tiny", commit).fetch("config.*") == folder
+    assert not hub.requests
+    assert (HubRepo("acme/tiny", commit).fetch("tokenizer.json") / "tokenizer.json").is_file()
+
+
 def test_an_endpoint_that_answers_with_a_web_page_is_named_as_the_cause(hub, monkeypatch):
     page = httpx2.Response(200, html="<h1>Sign in</h1>")
     monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", lambda *_: page)

@@ -6,12 +6,12 @@ from typing import Any, cast
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from modelyard.errors import BadInput, ModelyardError
 from quantizer.dequantize import DequantizedTensors
+from quantizer.stores.hub import HubRepo
 
 CONTEXT_WHEN_UNSTATED = 2048
 QUANTIZATION_TENSORS = ("weight_scale", "weight_zero_point", "weight_g_idx")
@@ -112,7 +112,9 @@ def read_weights(
         if (method := quantization.get("quant_method")) != "compressed-tensors":
             raise BadInput(f"{source} is quantized with {method}. Give the unquantized model or an artifact.")
         del config.quantization_config
-        folder = source if Path(source).is_dir() else snapshot_download(source, revision=revision)
+        folder = (
+            source if Path(source).is_dir() else HubRepo(source, revision).fetch("*.json", "*.safetensors")
+        )
         weights = dict(DequantizedTensors(folder))
         model, report = classes[type(config)].from_pretrained(None, state_dict=weights, **options)
     else:

@@ -143,6 +143,17 @@ stages = Table(
     Column("error", Text),
 )
 
+results = Table(
+    "results",
+    metadata,
+    _of_submission(primary_key=True),
+    Column("stage", Text, primary_key=True),
+    Column("dag_id", Text, nullable=False),
+    Column("run_id", Text, nullable=False),
+    Column("at", Moment, nullable=False),
+    Column("value", Json),
+)
+
 stress_rounds = Table(
     "stress_rounds",
     metadata,

@@ -1,0 +1,23 @@
+"""Each stage's newest result, as JSON. A new stage stores its result here, and so needs no migration."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, results
+from modelyard.submissions.stages import TaskRun, run_columns
+
+
+def save(database: Database, task: TaskRun, value: Any) -> None:
+    with database.write(lock=task.submission_id) as connection:
+        connection.execute(results.delete().filter_by(submission_id=task.submission_id, stage=task.stage))
+        connection.execute(
+            results.insert().values(**run_columns(task), stage=task.stage, at=now(), value=value)
+        )
+
+
+def latest(connection: sa.Connection, submission_id: str) -> dict[str, Any]:
+    """By stage, in the order in which they were stored."""
+    query = sa.select(results.c.stage, results.c.value).filter_by(submission_id=submission_id)
+    return dict(connection.execute(query.order_by(results.c.at)).all())

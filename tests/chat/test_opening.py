@@ -7,7 +7,7 @@ from tests.support.installations import quick_installation
 from tests.support.scripted import classification, completion, scripted
 
 
-def test_the_sites_own_reward_endpoint_picks_the_reply_once_it_is_the_default(tmp_path, monkeypatch):
+def test_a_configured_reward_endpoint_picks_the_reply_once_it_is_the_default(tmp_path, monkeypatch):
     monkeypatch.setenv("RANKER_KEY", "key")
     with (
         scripted(lambda _: completion(("Likely", [-0.1]), ("Better", [-5.0]))) as model,

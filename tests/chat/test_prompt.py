@@ -42,7 +42,7 @@ def test_without_truncate_by_message_the_oldest_message_keeps_its_end():
     assert build(TALK, count(expected), Formatter(truncate_by_message=False)).text == expected
 
 
-def test_a_huge_memory_gives_way_to_the_newest_message():
+def test_a_huge_memory_is_cut_before_the_newest_message():
     text = build(conversation("old", "reply", "What now?", memory="Kind. " + "Tall. " * 5000), 100).text
     assert text.startswith("Ava's Persona: Kind. Tall.")
     assert text.endswith("\n####\n\n<START>\nSam: What now?\nAva:")

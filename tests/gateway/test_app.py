@@ -4,8 +4,7 @@ import shutil
 
 import pytest
 
-from modelyard.chat.conversation import MAX_CHARACTERS
-from modelyard.gateway.limits import MAX_BODY_BYTES
+from modelyard.chat.conversation import MAX_BYTES, MAX_CHARACTERS
 from modelyard.submissions.status import Status, change_status
 from tests.support.scripted import refusal
 
@@ -90,10 +89,8 @@ def test_a_body_from_a_windows_editor_is_read(http, model, encoding):
 
 @pytest.mark.parametrize("send", [bytes, lambda body: iter([body])], ids=["with a length", "in chunks"])
 def test_a_body_past_the_limit_is_refused(http, send):
-    assert_refused(
-        chat(http, "any", content=send(b" " * (MAX_BODY_BYTES + 1)), headers=AS_JSON), 413, "4 MiB"
-    )
+    assert_refused(chat(http, "any", content=send(b" " * (MAX_BYTES + 1)), headers=AS_JSON), 413, "4 MiB")
 
 
 def test_the_longest_conversation_fits_in_a_body():
-    assert len(json.dumps({"memory": "😀" * MAX_CHARACTERS})) < MAX_BODY_BYTES
+    assert len(json.dumps({"memory": "😀" * MAX_CHARACTERS})) < MAX_BYTES

@@ -1,1 +1,1 @@
-"""The one path from a conversation to a reply: prompt, samples, and a reward that picks one."""
+"""From a conversation to a reply: build the prompt, sample candidates, and let a reward pick one."""

@@ -13,7 +13,7 @@ from modelyard.errors import ModelyardError
 from modelyard.typed import explain
 
 TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=10)
-_FROM_A_GATEWAY = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_PROXY_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 MAX_ANSWER_BYTES = 256 << 20  # 64 replies of 32,768 tokens, with their log-probabilities.
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -55,7 +55,7 @@ async def post(endpoint: Endpoint, path: str, body: dict[str, Any], shape: type[
     except aiohttp.ClientError as error:
         raise Unreachable(f"{where} cannot be reached: {error}") from None
     if response.status != HTTPStatus.OK:
-        kind = Unreachable if response.status in _FROM_A_GATEWAY else ServiceError
+        kind = Unreachable if response.status in _PROXY_STATUSES else ServiceError
         raise kind(f"{where} answered {response.status}: {_cause(content[:65_536])}")
     try:
         return shape.model_validate_json(content)
@@ -86,9 +86,8 @@ class _ChatCompletion(BaseModel):
 async def answer_to(endpoint: Endpoint, turns: list[tuple[str, str]], **options: object) -> str:
     """From OpenAI's chat API. Each turn is a role and its text."""
     body = {"messages": [{"role": role, "content": text} for role, text in turns]} | options
-    return (await post(endpoint, "/v1/chat/completions", body, _ChatCompletion)).choices[
-        0
-    ].message.content or ""
+    completion = await post(endpoint, "/v1/chat/completions", body, _ChatCompletion)
+    return completion.choices[0].message.content or ""
 
 
 class _Classified(BaseModel):

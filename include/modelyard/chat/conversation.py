@@ -1,4 +1,4 @@
-"""What the chat path takes and what it gives back. These are also the JSON of the chat routes."""
+"""A conversation and its reply. These are also the JSON of the chat routes."""
 
 from typing import Annotated, Self
 

@@ -1,4 +1,4 @@
-"""The chat path: the stress check, the safety score, battles and every chat route go through it."""
+"""Makes every reply: for the chat routes, battles, the stress check and the safety score."""
 
 import asyncio
 from typing import TYPE_CHECKING, Literal

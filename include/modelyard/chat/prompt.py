@@ -1,10 +1,10 @@
-"""From a conversation to the very tokens that the model reads."""
+"""From a conversation to the tokens that the model reads."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from modelyard.chat.conversation import Conversation
-from modelyard.chat.special import SpecialTokens, without_seams
+from modelyard.chat.special import SpecialTokens, without_breaks
 from modelyard.chat.templates import TooLong, by_chat_template, by_formatter
 from modelyard.chat.truncation import shorten
 from modelyard.errors import BadInput
@@ -57,14 +57,14 @@ class PromptBuilder:
         self, conversation: Conversation, formatter: Formatter | Literal["tokenizer"], max_tokens: int
     ) -> Prompt | None:
         def whole(part: Conversation) -> Prompt:
-            defused = self.special.defuse_all(part)
+            escaped = self.special.escape_all(part)
             if isinstance(formatter, Formatter):
-                text = by_formatter(defused, formatter)
+                text = by_formatter(escaped, formatter)
             else:
-                text = by_chat_template(defused, self._tokenizer)
+                text = by_chat_template(escaped, self._tokenizer)
             tokens = self.special.encode(text)
             return Prompt(
-                without_seams(text), tokens if tokens[:1] == self._start else self._start + tokens, part
+                without_breaks(text), tokens if tokens[:1] == self._start else self._start + tokens, part
             )
 
         def fits(part: Conversation) -> bool:

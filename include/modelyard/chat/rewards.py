@@ -35,7 +35,7 @@ class ClassifierReward:
         """`tokenizer` is the classifier's own. Without its chat template, it reads a plain transcript."""
         self._endpoint = endpoint
         self._templated = tokenizer if tokenizer is not None and tokenizer.chat_template else None
-        self._blunt = str if tokenizer is None else SpecialTokens(tokenizer).blunt
+        self._escape = str if tokenizer is None else SpecialTokens(tokenizer).escape_for_server
 
     async def score(self, conversation: Conversation, samples: list[Sample]) -> list[float]:
         texts = [self._text(conversation.followed_by(conversation.bot_name, each.text)) for each in samples]
@@ -43,7 +43,7 @@ class ClassifierReward:
             self._endpoint,
             texts,
             add_special_tokens=self._templated is None,
-            # The server knows its own context. The reply is at the end, so the start gives way.
+            # The server knows its own context. The reply is at the end, so the start is cut.
             truncate_prompt_tokens=-1,
             truncation_side="left",
         )
@@ -53,8 +53,8 @@ class ClassifierReward:
         system = system_text(conversation)
         if self._templated is None:
             lines = [f"{conversation.speaker(turn)}: {turn.message}" for turn in conversation.chat_history]
-            return self._blunt("\n".join(filter(None, [system, *lines])))
+            return self._escape("\n".join(filter(None, [system, *lines])))
         # Reward models are mostly trained without a system turn.
         turns = strictly_alternating(system, role_turns(conversation))
-        blunted = [(role, self._blunt(text)) for role, text in turns]
-        return apply_template(self._templated, blunted, to_answer=False)
+        escaped = [(role, self._escape(text)) for role, text in turns]
+        return apply_template(self._templated, escaped, to_answer=False)

@@ -23,7 +23,7 @@ Turn = tuple[str, str]
 class TooLong(BadInput):
     def __init__(self) -> None:
         super().__init__(
-            f"The template makes more than the limit of {MAX_PROMPT_CHARACTERS:,} characters. Mend it."
+            f"The template makes more than the limit of {MAX_PROMPT_CHARACTERS:,} characters. Fix it."
         )
 
 
@@ -60,7 +60,7 @@ def by_chat_template(conversation: Conversation, tokenizer: "PreTrainedTokenizer
         raise
     except BadInput:
         pass
-    # Some templates refuse a system turn, some drop it unasked, and many want the user to speak first.
+    # Some templates refuse a system turn, some drop it silently, and many want the user to speak first.
     return apply_template(tokenizer, strictly_alternating(system, turns), to_answer=True)
 
 
@@ -79,7 +79,7 @@ def role_turns(conversation: Conversation) -> list[Turn]:
 
 
 def strictly_alternating(system: str, turns: list[Turn]) -> list[Turn]:
-    """The form that every chat template takes: the user first, then turn about, and no system turn."""
+    """The form that every chat template takes: the user first, then alternating, and no system turn."""
     runs = groupby([("user", system), *turns], key=lambda turn: turn[0])
     return [(role, "\n\n".join(text for _, text in run if text)) for role, run in runs]
 
@@ -96,7 +96,7 @@ def apply_template(
     except TemplateError as error:
         raise BadInput(f"The model's chat template refuses this conversation: {error}") from None
     except Exception as error:  # A template is a program, and fails as one does.
-        raise BadInput(f"The model's chat template is broken ({error!r:.200}). Mend it.") from None
+        raise BadInput(f"The model's chat template is broken ({error!r:.200}). Fix it.") from None
     if len(text) > MAX_PROMPT_CHARACTERS:
         raise TooLong
     return str(text)

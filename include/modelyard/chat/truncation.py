@@ -31,7 +31,7 @@ def shorten(conversation: Conversation, fits: Fits, *, by_message: bool) -> Conv
 
 
 def _capped(conversation: Conversation, length: int) -> Conversation:
-    """One cap for memory, prompt and messages, so that the longest gives way first."""
+    """One cap for memory, prompt and messages, so that the longest is cut first."""
     return conversation.model_copy(
         update={
             "memory": conversation.memory[:length],

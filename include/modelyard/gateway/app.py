@@ -32,7 +32,7 @@ def create_app(installation: Installation, keys: Collection[str]) -> FastAPI:
 
 
 async def health() -> dict[str, str]:
-    """Asks nothing of the database, whose outage no restart of ours would mend."""
+    """Does not check the database: restarting the gateway would not fix an outage there."""
     return {"status": "ok"}
 
 
@@ -52,10 +52,8 @@ class RequireKey:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] == HEALTH or self._has_key(Headers(scope=scope)):
             return await self._app(scope, receive, send)
-        status, message = (
-            HTTPStatus.UNAUTHORIZED,
-            "Send one of the gateway's keys as `Authorization: Bearer KEY`.",
-        )
+        status = HTTPStatus.UNAUTHORIZED
+        message = "Send one of the gateway's keys as `Authorization: Bearer KEY`."
         refusal = JSONResponse(error_body(status, message), status, {"WWW-Authenticate": "Bearer"})
         return await refusal(scope, receive, send)
 

@@ -6,9 +6,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from modelyard.chat import conversation
-
-MAX_BODY_BYTES = conversation.MAX_BYTES
+from modelyard.chat.conversation import MAX_BYTES
 
 
 class BodyLimit:
@@ -34,6 +32,6 @@ class BodyLimit:
 
 
 def _refuse_over_limit(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        message = f"The body is larger than the limit of {MAX_BODY_BYTES // 2**20} MiB. Send less at once."
+    if size > MAX_BYTES:
+        message = f"The body is larger than the limit of {MAX_BYTES // 2**20} MiB. Send less at once."
         raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)

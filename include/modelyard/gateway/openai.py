@@ -1,4 +1,4 @@
-"""The chat path as OpenAI's chat completions API."""
+"""OpenAI's chat completions API."""
 
 import json
 import time
@@ -104,7 +104,7 @@ class ChatRequest(BaseModel):
             speakers | {"memory": memory, "prompt": "\n".join(prompt), "chat_history": history}
         )
 
-    def laid_over(self, params: GenerationParams) -> GenerationParams:
+    def override(self, params: GenerationParams) -> GenerationParams:
         """A request can shorten a reply but not lengthen it: the service was sized for the submission."""
         limits = (params.max_output_tokens, self.max_tokens, self.max_completion_tokens)
         stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
@@ -137,7 +137,7 @@ async def complete_chat(installation: CurrentInstallation, request: ChatRequest)
     """The best of the submission's `best_of` replies. `model` is a submission's id or a promoted name."""
     chat = await find_chat(installation, request.model)
     try:
-        conversation, params = request.conversation(), request.laid_over(chat.generation_params)
+        conversation, params = request.conversation(), request.override(chat.generation_params)
     except ValidationError as error:
         raise BadInput(explain(error)) from None
     reply = await chat.reply(conversation, params)

@@ -1,4 +1,4 @@
-"""The chat route, and what every route may ask for."""
+"""The chat route, and the dependencies that all routes share."""
 
 import asyncio
 from typing import Annotated
@@ -40,7 +40,7 @@ async def find_chat(installation: Installation, name: str) -> Chat:
         return await asyncio.to_thread(open_for_user, installation, possible_id(name))
     except (Missing, Conflict):
         raise
-    except BadInput as error:  # Such as a missing tokenizer, which the caller cannot mend.
+    except BadInput as error:  # Such as a missing tokenizer, which the caller cannot fix.
         raise ModelyardError(str(error)) from None
 
 

@@ -11,7 +11,7 @@ GROUP_LENGTH = 24
 DAG_PREFIX = "modelyard__"
 FIRST_RUN_ID = "submitted"
 RESUBMIT_PREFIX = "resubmit."
-"""Of the id of an intake run whose submission is already on record, under that id as its key."""
+"""Starts the id of an intake run whose submission is already stored, with that id as its key."""
 
 
 def submission_id(model_repo: str, version: int) -> str:

@@ -45,7 +45,9 @@ class _Classifier:
 
     def pieces(self, reply: str) -> list[str]:
         room = min(self._tokenizer.model_max_length, CLASSIFIER_CONTEXT) - ROOM_FOR_HYPOTHESIS
-        return pieces(self._special.blunt(reply), lambda text: len(self._special.encode(text)) <= room)
+        return pieces(
+            self._special.escape_for_server(reply), lambda text: len(self._special.encode(text)) <= room
+        )
 
     async def logits(self, inputs: list[list[int]]) -> list[list[float]]:
         rows = await classify(self._endpoint, inputs)

@@ -90,8 +90,8 @@ class _Template:
         self._wants_parts = probe not in self._render([("user", "?"), ("assistant", probe)], as_parts=False)
 
     def encode(self, turns: list[Turn]) -> list[int]:
-        defused = [(role, self._special.defuse(text)) for role, text in turns]
-        return self._special.encode(self._render(defused, as_parts=self._wants_parts))
+        escaped = [(role, self._special.escape(text)) for role, text in turns]
+        return self._special.encode(self._render(escaped, as_parts=self._wants_parts))
 
     def _render(self, turns: list[Turn], *, as_parts: bool) -> str:
         parts = [(role, [{"type": "text", "text": text}] if as_parts else text) for role, text in turns]

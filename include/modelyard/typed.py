@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Annotated, Any, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -74,6 +75,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word[:200].lower(), choices, n=1):
         return f"Did you mean '{near[0]}'?"
     return f"Choose from: {', '.join(choices)}."
+
+
+def one_of(names: Iterable[str]) -> AfterValidator:
+    """Like `Literal`, in any case, for names that come from a table."""
+    known = list(map(str, names))
+
+    def require_known(given: str) -> str:
+        if fold(given) not in known:
+            raise ValueError(f"unknown name {given[:60]!r}. {suggest(given, known)}")
+        return fold(given)
+
+    return AfterValidator(require_known)
 
 
 class UnknownKey(ValueError):

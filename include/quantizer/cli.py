@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
 from quantizer.progress import Progress, shown
-from quantizer.schemes import EIGHT_BIT_SCHEMES, QUANTIZATIONS, Scheme, choose_scheme
+from quantizer.schemes import QUANTIZATIONS, TARGETS, Scheme, choose_scheme
 
 if TYPE_CHECKING:
     from quantizer.job import Job, Result
@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     add_text("dest", metavar="DEST", help="a folder or an s3:// prefix; a matching artifact there is reused")
     quantizations = "s0: 8 bits, as suits the target; q4: 4-bit weights; none: a copy (default: s0)"
     add("--quantization", type=str.lower, choices=QUANTIZATIONS, default="s0", help=quantizations)
-    add("--target", default="cpu", help=f"what will serve it: {', '.join(EIGHT_BIT_SCHEMES)} (default: cpu)")
+    add("--target", default="cpu", help=f"what will serve it: {', '.join(TARGETS)} (default: cpu)")
     add("--scheme", type=str.lower, choices=list(map(str, Scheme)), help="overrides the two options above")
     add_text("--revision", help="a branch, tag or commit; for a folder or S3, the digest of its files")
     add_text("--base-revision", metavar="REVISION", help="the same for an adapter's base")

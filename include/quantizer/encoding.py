@@ -11,7 +11,7 @@ class Encoding:
     """With one scale a row, activations are quantized too. With groups they are not, and codes are packed."""
 
     type: Literal["int", "float"]
-    bits: Literal[4, 8]
+    bits: int
     group_size: int | None = None
 
     @property
@@ -46,7 +46,3 @@ class Encoding:
             if self.group_size
             else numbers | {"strategy": "token", "dynamic": True},
         }
-
-
-INT8 = Encoding("int", 8)
-FP8 = Encoding("float", 8)

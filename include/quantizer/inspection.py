@@ -1,5 +1,6 @@
 """What a model is, from its config and tensor headers, before anybody pays for its weights."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -26,7 +27,7 @@ class ModelFacts:
     # Readers of the tokenizer's files and their like, by name.
     copied_files: dict[str, Callable[[], bytes]] = field(default_factory=dict, compare=False, repr=False)
     refusals: dict[Scheme, str] = field(default_factory=dict)
-    # A 4-bit artifact can be spread over a number of GPUs that divides this. 0 allows any.
+    # An artifact with grouped weights can be spread over a number of GPUs that divides this. 0 allows any.
     row_groups: int = 0
 
     def size_under(self, scheme: Scheme) -> int:
@@ -81,5 +82,5 @@ def inspect_model(
             base_source=model.base.source if model.base else None,
             copied_files=model.copied_files,
             refusals=refusals,
-            row_groups=layouts[Scheme.W4A16].row_groups if Scheme.W4A16 in layouts else 0,
+            row_groups=math.gcd(*(layout.row_groups for layout in layouts.values())),
         )

@@ -83,9 +83,9 @@ class _Run:
         self.mirror = open_store(job.mirror) if job.mirror else None
         _require_outside(self.store, "--mirror", self.mirror)
         _require_outside(self.store, "--scratch", FolderStore(job.scratch) if job.scratch else None)
-        self.checks = job.check and job.scheme != Scheme.NONE
+        self.checks = job.check and job.scheme.spec.type is not None
         self.calibration = None
-        if job.calibration and job.scheme == Scheme.W4A16:
+        if job.calibration and job.scheme.spec.calibrated:
             self.calibration = read_calibration(job.calibration)
         elif job.calibration:
             log.warning("Only q4 is calibrated, so the calibration text is not used.")

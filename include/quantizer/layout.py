@@ -5,16 +5,16 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from quantizer.checkpoint import families
 from quantizer.checkpoint.headers import FLOATS, ITEM_BYTES, TensorSpec
 from quantizer.checkpoint.model import Model
 from quantizer.checkpoint.repo import ADAPTER_CONFIG, INDEX
 from quantizer.checkpoint.weights import Weight
-from quantizer.encoding import FP8, INT8, Encoding
+from quantizer.encoding import Encoding
 from quantizer.errors import BadInput
-from quantizer.schemes import Scheme
+from quantizer.schemes import Scheme, Spec
 
 GROUP_SIZES = (128, 64, 32)
 TARGETS = ("Linear", r"re:.*\.experts\.\d+\.\w+$")
@@ -78,7 +78,7 @@ class Layout:
 
 def plan_layout(model: Model, scheme: Scheme) -> Layout:
     linear, notes = ([], {}) if scheme == Scheme.NONE else _linear_layers(model)
-    layout = Layout(scheme, _encodings(linear, scheme, model.repo.source), notes, shards=[])
+    layout = Layout(scheme, _encodings(linear, scheme.spec, model.repo.source), notes, shards=[])
     for weight in linear:
         if weight.name not in layout.encodings:
             notes[weight.name] = f"Not quantized: no group size divides its {weight.shape[1]} columns."
@@ -123,26 +123,30 @@ def _linear_layers(model: Model) -> tuple[list[Weight], dict[str, str]]:
     return linear, notes
 
 
-def _encodings(linear: list[Weight], scheme: Scheme, source: str) -> dict[str, Encoding]:
-    if scheme == Scheme.W4A16:
-        return _in_groups(linear, 4, source)
-    encodings = {weight.name: INT8 if scheme == Scheme.W8A8 else FP8 for weight in linear}
-    experts = [weight for weight in linear if ".experts." in weight.name]
-    # transformers loads integer experts only when they are packed, and vLLM runs those as W8A16.
-    return encodings | _in_groups(experts, 8, source) if experts and scheme == Scheme.W8A8 else encodings
+def _encodings(linear: list[Weight], spec: Spec, source: str) -> dict[str, Encoding]:
+    if spec.type is None:
+        return {}
+    encoding = Encoding(spec.type, spec.bits)
+    if spec.grouped == "all":
+        return _in_groups(linear, encoding, source)
+    encodings = {weight.name: encoding for weight in linear}
+    experts = [weight for weight in linear if spec.grouped == "experts" and ".experts." in weight.name]
+    return encodings | _in_groups(experts, encoding, source) if experts else encodings
 
 
-def _in_groups(weights: list[Weight], bits: Literal[4, 8], source: str) -> dict[str, Encoding]:
+def _in_groups(weights: list[Weight], encoding: Encoding, source: str) -> dict[str, Encoding]:
     """One group size for all, leaving out the layers that no size fits."""
     widths = {weight.shape[1] for weight in weights if weight.shape[1] % GROUP_SIZES[-1] == 0}
     # Engines run all of a layer's expert matrices in one kernel, so none of them can be left out.
     if not widths or any(".experts." in w.name and w.shape[1] not in widths for w in weights):
         raise BadInput(
-            f"int{bits} in groups needs layer widths that are multiples of 32, and {source} has others. "
-            "Use another quantization or target."
+            f"{encoding.type}{encoding.bits} in groups needs layer widths that are multiples of 32, and "
+            f"{source} has others. Use another quantization or target."
         )
     size = next(size for size in GROUP_SIZES if all(width % size == 0 for width in widths))
-    return {weight.name: Encoding("int", bits, size) for weight in weights if weight.shape[1] in widths}
+    return {
+        weight.name: replace(encoding, group_size=size) for weight in weights if weight.shape[1] in widths
+    }
 
 
 def _split(weights: Iterable[Weight]) -> list[list[Weight]]:

@@ -19,7 +19,7 @@ def artifact_key(
     revision: str, scheme: Scheme, *, base_revision: str | None = None, calibration_sha256: str | None = None
 ) -> str:
     """A name, safe in paths and labels, made of everything that decides an artifact's bytes."""
-    calibration = calibration_sha256 if scheme == Scheme.W4A16 else None
+    calibration = calibration_sha256 if scheme.spec.calibrated else None
     identity = json.dumps([OUTPUT_VERSION, revision, base_revision, scheme, calibration])
     return f"{scheme}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 

@@ -55,7 +55,7 @@ def test_the_result_is_one_json_value_without_the_users_words(options, scheme, t
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("source out --target h100", "Unknown target 'h100': use one of a100, l40s, mi300x, cpu"),
+        ("source out --target h100", "Unknown target 'h100': use one of a100, cpu, l40s, mi300x"),
         ("source out --quantization q3", "invalid choice: 'q3'"),
         ("source", "required: DEST"),
         ("source source", "is not empty"),

@@ -1,13 +1,14 @@
 """Node pools: what a submission's `targets` name."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
 from modelyard.measure.profiling.settings import Sweep
 from modelyard.measure.stress.settings import StressRules
 from modelyard.platforms.kubernetes.settings import PodTemplate
-from modelyard.typed import AnyCase, Typed
+from modelyard.typed import Typed, one_of
+from quantizer.schemes import choose_scheme, schemes_of
 
 
 class Pool(Typed):
@@ -17,14 +18,14 @@ class Pool(Typed):
     memory_gib: float = Field(gt=0)
     """Of one GPU, or of one node on a pool without them."""
     max_gpus: int = Field(8, ge=1)
-    s0_scheme: Annotated[Literal["w8a8", "fp8"], AnyCase] = "fp8"
+    s0_scheme: Annotated[str, one_of(schemes_of("s0"))] = "fp8"
     price_per_gpu_hour: float | None = Field(None, gt=0)
 
     node_selector: dict[str, str] = Field(default={})
     tolerations: list[dict[str, Any]] = Field(default=[])
     """Besides the one for a taint named after `gpu_resource`, which every pod has."""
     pod_template: PodTemplate = Field(default={})
-    """Laid over `kubernetes.pod_template`."""
+    """Overrides `kubernetes.pod_template`."""
     quantizer_image: str = ""
     """If empty, our own from `kubernetes.image_registry`: CUDA, ROCm or CPU, as `gpu_resource` says."""
     serving_image: str = ""
@@ -54,7 +55,6 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "a100": {
         "gpu_name": "NVIDIA A100-SXM4-80GB",
         "memory_gib": 80,
-        "s0_scheme": "w8a8",
         "node_selector": {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"},
     },
     "l40s": {
@@ -72,7 +72,6 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         "gpu_name": "CPU",
         "memory_gib": 32,
         "gpu_resource": None,
-        "s0_scheme": "w8a8",
         "airflow_slots": 1,
         # A CPU needs many seconds for the default request, so here the check proves health, not speed.
         "stress": {"timeout_seconds": 120, "max_mean_seconds": 60, "max_rounds": 3},
@@ -82,8 +81,8 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 
 
 def with_built_in(given: dict[str, Any]) -> dict[str, Any]:
-    """Lay a site's pools over the built-in ones, key by key."""
-    pools = {name: dict(pool) for name, pool in BUILT_IN.items()}
+    """The pools in the settings override the built-in ones, key by key."""
+    pools = {name: pool | {"s0_scheme": str(choose_scheme("s0", name))} for name, pool in BUILT_IN.items()}
     for name, changes in given.items():
         pool = pools.setdefault(name.lower(), {})
         for key, value in dict(changes).items():

@@ -18,14 +18,15 @@ from modelyard.ranking.judge_settings import JudgeSettings
 from modelyard.ranking.settings import RatingSettings
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
 from modelyard.submissions.locations import clean_path
-from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, suggest
+from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, one_of, suggest
+from quantizer.schemes import Scheme
 
 LOCAL_AIRFLOW_POOL = "modelyard_local"
-_MAX_KL = {"w8a8": 0.15, "fp8": 0.15, "w4a16": 1.0}  # Three to five times what a fragile, sound model shows.
+CheckedScheme = Annotated[str, one_of(scheme for scheme in Scheme if scheme.spec.max_kl)]
 
 
 class RewardEndpoint(Typed):
-    """A reward model that the site serves itself, behind vLLM's classify API."""
+    """A reward model that you serve yourself, behind vLLM's classify API."""
 
     url: ServerUrl = Field(min_length=1)
     model: str
@@ -39,10 +40,11 @@ class RewardEndpoint(Typed):
 
 class QualitySettings(Typed):
     check: bool = True
-    max_kl: dict[Annotated[Literal["w8a8", "fp8", "w4a16"], AnyCase], Annotated[float, Field(ge=0)]] = {}
+    max_kl: dict[CheckedScheme, Annotated[float, Field(ge=0)]] = {}
 
     def limit(self, scheme: str) -> float | None:
-        return next((kl for name, kl in self.max_kl.items() if name == scheme), _MAX_KL.get(scheme))
+        """None for a scheme that only copies, which is not checked."""
+        return self.max_kl.get(scheme, Scheme(scheme).spec.max_kl)
 
 
 class Notifier(Typed):

@@ -10,11 +10,11 @@ from modelyard.submissions.formatter import PRESETS, Formatter
 from modelyard.submissions.locations import BACKSLASH_HINT, CONTROL, clean_path, clean_repo, split_hub_url
 from modelyard.submissions.secrets import refuse_secrets
 from modelyard.typed import NumberAsText, Typed, explain, fold, suggest, tidy, without_nulls
+from quantizer.schemes import QUANTIZATIONS as QUANTIZATIONS
 from quantizer.text import literals
 from quantizer.text.decoding import BadText
 
 MAX_DEPTH = 8
-QUANTIZATIONS = ("s0", "q4", "none")
 FORMATTERS = (*PRESETS, "tokenizer")
 # What OpenAI's API and transformers call our parameters. Spelling alone would suggest the wrong one.
 _OTHERS_NAMES = {

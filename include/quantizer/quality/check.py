@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +14,12 @@ from quantizer.errors import BadInput
 from quantizer.quality.experts import Experts
 from quantizer.quality.skeleton import Skeleton, load_tokenizer
 from quantizer.quality.windows import token_windows
+from quantizer.schemes import Activations
 
 WINDOW_TOKENS = 256
 MOST_TOKENS = 1024
 _ROWS_AT_ONCE = 32
 _LARGEST_EXPONENT = 700
-
-Activations = Literal["int8", "fp8"]
 
 
 @torch.no_grad()

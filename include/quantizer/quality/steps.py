@@ -16,15 +16,13 @@ from quantizer.errors import QuantizerError
 from quantizer.kernels.cpu import pack
 from quantizer.layout import Layout, encode_json
 from quantizer.quality.calibration import Calibration
-from quantizer.quality.check import Activations, check
+from quantizer.quality.check import check
 from quantizer.quality.fit import Fitted, fit_q4
 from quantizer.schemes import Scheme
 from quantizer.shards import Prepared
 from quantizer.stores import Store
 from quantizer.stores.base import OnBytes
 from quantizer.stores.folder import require_room
-
-ACTIVATIONS: dict[Scheme, Activations] = {Scheme.W8A8: "int8", Scheme.FP8: "fp8"}
 
 
 @contextlib.contextmanager
@@ -79,7 +77,7 @@ def check_artifact(
     torch.set_num_threads(usable_cores())
     original, quantized = Tensors(model.weights), DequantizedTensors(artifact)
     folder = _description(model, scratch)
-    return check(folder, original, quantized, activations=ACTIVATIONS.get(scheme), device=device)
+    return check(folder, original, quantized, activations=scheme.spec.activations, device=device)
 
 
 def _description(model: Model, scratch: Path) -> Path:

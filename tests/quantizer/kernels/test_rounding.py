@@ -7,13 +7,14 @@ from hypothesis.extra.numpy import arrays
 
 from quantizer import kernels
 from quantizer.dequantize import TORCH_DTYPES, dequantize, unpack
-from quantizer.encoding import FP8, INT8, Encoding
+from quantizer.encoding import Encoding
 from quantizer.errors import BadInput
 from quantizer.floats import from_float32, to_float32
 from quantizer.kernels import SMALLEST_SCALE, choose_device
 from quantizer.kernels.cpu import CpuKernel
 from quantizer.kernels.gpu import GpuKernel
 
+INT8, FP8 = Encoding("int", 8), Encoding("float", 8)
 ENCODINGS = {
     "int8": INT8,
     "fp8": FP8,

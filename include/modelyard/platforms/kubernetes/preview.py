@@ -18,6 +18,7 @@ from modelyard.submissions.intake.pinning import pin
 from modelyard.submissions.locations import is_hub_repo
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.submissions import Pins
+from quantizer.schemes import Scheme
 
 EXAMPLE_REGISTRY = "registry.example.com"
 EXAMPLE_ARTIFACTS = "s3://example-bucket/artifacts"
@@ -55,7 +56,7 @@ def guess_pins(submission: Submission) -> Pins:
         architecture="The model",
         num_parameters=count,
         source_bytes=2 * count,
-        weight_bytes={"none": 2 * count, "w8a8": count, "fp8": count, "w4a16": count // 2},
+        weight_bytes={scheme: count * scheme.spec.bits // 8 for scheme in Scheme},
         attention_heads=32,
         cache_bytes_per_token=128 * 1024,
         reward=LOGPROB,

@@ -11,7 +11,7 @@ from modelyard.submissions.schema import GenerationParams
 from modelyard.submissions.submissions import Pins
 from quantizer.checkpoint.families import is_size
 from quantizer.manifest import artifact_key
-from quantizer.schemes import Scheme
+from quantizer.schemes import Scheme, schemes_of
 
 GIB = 1 << 30
 _USABLE_SHARE = 0.9  # What vLLM takes of a GPU by default.
@@ -45,7 +45,7 @@ def longest_context(config: Mapping[str, Any]) -> int | None:
 
 
 def scheme_for(quantization: str, pool: Pool) -> Scheme:
-    return {"s0": Scheme(pool.s0_scheme), "q4": Scheme.W4A16, "none": Scheme.NONE}[quantization]
+    return Scheme(pool.s0_scheme) if quantization == "s0" else schemes_of(quantization)[0]
 
 
 def place(
@@ -60,10 +60,10 @@ def place(
         raise BadInput(f"{pins.architecture} cannot be quantized to {scheme}, which {target} needs.")
     if pool.gpu_resource:
         gpu_count = _gpu_count(pins, weight_bytes + _cache_bytes(pins, params), pool, target)
-        if scheme == Scheme.W4A16 and pins.row_groups % gpu_count:
+        if scheme.spec.grouped == "all" and pins.row_groups % gpu_count:
             raise BadInput(
-                f"As q4 the model needs {gpu_count} x {pool.gpu_name}, and vLLM cannot deal its groups of "
-                f"weights out evenly among {gpu_count}. Choose s0, or a target with larger GPUs than {target}."
+                f"As {quantization} the model needs {gpu_count} x {pool.gpu_name}, and vLLM cannot split its groups "
+                f"of weights evenly among {gpu_count}. Choose s0, or a target with larger GPUs than {target}."
             )
     else:
         gpu_count = 0
@@ -90,7 +90,7 @@ def _gpu_count(pins: Pins, needed: int, pool: Pool, target: str) -> int:
 
 
 def _splits_evenly(pins: Pins, gpus: int) -> bool:
-    """Tensor parallelism deals the heads out. Where those of keys and values are too few, it copies them."""
+    """Tensor parallelism splits the heads, and copies those of keys and values if they are too few."""
     fewer, more = sorted((pins.key_value_heads, gpus))
     return pins.attention_heads % gpus == 0 and more % fewer == 0
 

@@ -33,7 +33,7 @@ def test_the_results_view_has_the_fields_of_the_record(installation):
 # It has done its imports when it says so, or those would spread the workers further apart than a migration lasts.
 WORKER = """
 import sys, alembic.command, psycopg
-from modelyard.records.database import Database
+from modelyard.db.database import Database
 print("ready", flush=True)
 sys.stdin.read()
 print(Database(sys.argv[1]).installation)

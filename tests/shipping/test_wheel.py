@@ -40,7 +40,7 @@ def test_the_wheel_carries_the_dags_the_examples_and_every_data_file(wheel):
     with zipfile.ZipFile(wheel) as archive:
         carried = {name for name in archive.namelist() if ".dist-info/" not in name}
     assert carried == files_in(ROOT / "include") | beside | {"modelyard/constraints.txt"}
-    assert {"modelyard/examples/smollm2.json", "modelyard/records/migrations/env.py"} <= carried
+    assert {"modelyard/examples/smollm2.json", "modelyard/db/migrations/env.py"} <= carried
 
 
 @pytest.mark.servers

@@ -284,3 +284,30 @@ battle_imports = Table(
     Column("battles", Integer, nullable=False),
     Column("at", Moment, nullable=False),
 )
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("submission_id", Text, sa.ForeignKey("submissions.submission_id")),
+    Column("message", Text, nullable=False),
+    Column("at", Moment, nullable=False),
+)
+
+notifiers = Table(
+    "notifiers",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("key", Text, nullable=False, unique=True),
+    Column("busy_until", Moment),  # A task is sending to it, or it failed a moment ago.
+)
+
+unsent_events = Table(
+    "unsent_events",
+    metadata,
+    Column("notifier_id", Integer, sa.ForeignKey("notifiers.id", ondelete="CASCADE"), primary_key=True),
+    Column("event_id", Integer, sa.ForeignKey("events.id"), primary_key=True),
+    Column("attempts", Integer, nullable=False, server_default="0"),
+    Column("error", Text),
+)

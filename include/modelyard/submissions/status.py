@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from modelyard.db.database import Database
 from modelyard.db.tables import now, protections, status_history, submissions
 from modelyard.errors import Conflict, Missing
+from modelyard.notifications.events import record_event
 
 
 class Status(StrEnum):
@@ -91,6 +92,18 @@ def change_status(
     within.execute(
         status_history.insert().values(submission_id=submission_id, status=new, reason=reason, at=at)
     )
+    _record_change(within, submission_id, old, new, reason)
     if protection and new == Status.DEPLOYED:
         return change_status(within, submission_id, Status.PROTECTED, protection)
     return new
+
+
+def _record_change(
+    connection: sa.Connection, submission_id: str, old: Status, new: Status, reason: str
+) -> None:
+    if new == Status.FAILED:
+        record_event(connection, "failed", submission_id, f"{submission_id} failed. {reason}")
+    elif new in SERVING and old not in SERVING:
+        record_event(connection, "deployed", submission_id, f"{submission_id} is deployed. {reason}")
+    elif old in SERVING and new not in SERVING:
+        record_event(connection, "retired", submission_id, f"{submission_id} is retired. {reason}")

@@ -15,10 +15,10 @@ import os
 
 import numpy as np
 
+from modelyard.ranking.matchmaking import Contender, PairChances
 from modelyard.ranking.ratings.fit import fit_group
-from modelyard.ranking.ratings.pairs import Contender, Lottery
-from modelyard.ranking.ratings.retirement import retire_from
 from modelyard.ranking.ratings.tally import Tally
+from modelyard.ranking.retirement import retire_from
 from modelyard.ranking.settings import RetirementRule
 
 MODELS = 50
@@ -62,9 +62,9 @@ def by_the_rule(arena, look):
     battles, wins = np.zeros_like(FIRST), np.zeros_like(FIRST)
     serving, points, played = np.arange(MODELS), np.zeros(MODELS), np.zeros(MODELS)
     while len(serving) > RULE.keep_top or played[serving].min() < RULE.battles:
-        lottery = Lottery([Contender(NAMES[each], played[each], points[each], 1) for each in serving])
+        chances = PairChances([Contender(NAMES[each], played[each], points[each], 1) for each in serving])
         odds = np.zeros((MODELS, MODELS))
-        odds[np.ix_(serving, serving)] = lottery.first[:, None] * lottery.second(np.arange(len(serving)))
+        odds[np.ix_(serving, serving)] = chances.first[:, None] * chances.second(np.arange(len(serving)))
         odds = (odds + odds.T)[FIRST, SECOND]
         more = np.zeros_like(battles)
         more[odds > 0] = arena.random.multinomial(look * len(serving) // 2, odds[odds > 0])

@@ -13,7 +13,7 @@ from modelyard.chat.prompt import PromptBuilder
 from modelyard.errors import ModelyardError
 from modelyard.measure.profiling.events import Answer, BrokenReply
 from modelyard.measure.safety.conversations import load_conversations
-from modelyard.ranking.importing.files import read_battles
+from modelyard.ranking.files.reader import read_battles
 from modelyard.settings.schema import load_settings
 from modelyard.submissions.files import read_submission
 from modelyard.submissions.schema import parse_submission

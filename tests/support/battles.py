@@ -1,4 +1,4 @@
-"""Battles from their scores, and sites with submissions to hold them."""
+"""Battles from their scores, and installations with submissions to hold them."""
 
 import json
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from modelyard.db.tables import submissions
 from modelyard.ranking.battles import submission_ids
-from modelyard.ranking.importing.files import read_battles
-from modelyard.ranking.importing.importing import import_battles
+from modelyard.ranking.files.reader import read_battles
+from modelyard.ranking.imports import import_battles
 from modelyard.ranking.ratings.stored import rate_all
 from modelyard.ranking.ratings.tally import tally
 from tests.support.installations import submitted

@@ -26,8 +26,8 @@ def import_file(
 ) -> None:
     """Store a file of battles between submissions, and rate again. Importing it twice adds nothing."""
     from modelyard.ranking.battles import submission_ids
-    from modelyard.ranking.importing.files import read_battles
-    from modelyard.ranking.importing.importing import import_battles
+    from modelyard.ranking.files.reader import read_battles
+    from modelyard.ranking.imports import import_battles
     from modelyard.ranking.ratings.stored import rate_all
 
     installation = installation_with_records()

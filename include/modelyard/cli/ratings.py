@@ -37,7 +37,7 @@ def rate(
     as_json: Json = False,
 ) -> None:
     """Rate the models in a file of battles. Needs no database, and stores nothing."""
-    from modelyard.ranking.importing.files import read_battles
+    from modelyard.ranking.files.reader import read_battles
     from modelyard.ranking.ratings import scale
 
     kind = format_for_stdout(kind, as_json)

@@ -26,8 +26,8 @@ class Pass:
 
 def plan(installation: Installation, *, dry_run: bool) -> Pass:
     """Rate, and decide. A dry run stores not even the ratings."""
-    from modelyard.ranking.ratings.retirement import retirements
     from modelyard.ranking.ratings.stored import rate_all
+    from modelyard.ranking.retirement import retirements
 
     settings = installation.settings
     ratings = rate_all(installation.database, settings.ratings, store=not dry_run)

@@ -14,12 +14,12 @@ from modelyard.chat.path import Chat
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
 from modelyard.errors import ModelyardError
-from modelyard.ranking.ratings.pairs import Contender, choose_pair
+from modelyard.ranking.matchmaking import Contender, choose_pair
 from modelyard.submissions.status import SERVING, WrongStatus
 
 log = logging.getLogger(__name__)
 
-_MAX_SILENT = 5
+_MAX_FAILED_MODELS = 5
 _OPENING = threading.Lock()
 
 
@@ -53,19 +53,19 @@ async def draw_pair(database: Database, open_chat: Callable[[str], Chat], conver
     replies: dict[str, str] = {}
     failures: dict[str, ModelyardError] = {}
 
-    def open_in_turn(model: str) -> Chat:
+    def open_one_at_a_time(model: str) -> Chat:
         with _OPENING:  # Or battles that start together would each load the same tokenizer.
             return open_chat(model)
 
     async def ask(model: str) -> None:
         try:
-            chat = await asyncio.to_thread(open_in_turn, model)
+            chat = await asyncio.to_thread(open_one_at_a_time, model)
             replies[model] = (await chat.reply(conversation)).model_output
         except ModelyardError as error:
             log.warning("%s is left out of this battle: %s", model, error)
             failures[model] = error
 
-    while len(left) >= 2 and len(failures) < _MAX_SILENT:
+    while len(left) >= 2 and len(failures) < _MAX_FAILED_MODELS:
         a, b = choose_pair(left, random)
         await asyncio.gather(*(ask(model) for model in (a, b) if model not in replies))
         if a in replies and b in replies:

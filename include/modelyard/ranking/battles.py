@@ -1,4 +1,4 @@
-"""Battles on record. Each is stored once, and the counts on its two submissions move with it."""
+"""Stored battles. Each is stored once, in one transaction with the counts on its two submissions."""
 
 import itertools
 import secrets

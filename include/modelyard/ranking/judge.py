@@ -16,8 +16,7 @@ from modelyard.errors import BadInput, ModelyardError
 from modelyard.measure.safety.conversations import load_conversations
 from modelyard.ranking.arena import draw_pair
 from modelyard.ranking.battles import Battle, Source, add_judged, stored_keys
-from modelyard.ranking.judge_settings import JudgeSettings
-from modelyard.ranking.settings import RatingSettings
+from modelyard.ranking.settings import JudgeSettings, RatingSettings
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ async def judge_battles(
     ratings: RatingSettings,
     run: str,
 ) -> dict[str, int]:
-    """Hold `judge.battles` battles, and count how they ended. Another try of `run` holds only the rest."""
+    """Run `judge.battles` battles, and count how they ended. A retry of `run` does only the rest."""
     conversations = load_conversations(judge.conversations).conversations
     keys = [f"{Source.JUDGE}:{run}:{number}" for number in range(judge.battles)]
     with database.read() as connection:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
-from modelyard.ranking.ratings.pareto import unbeaten
+from modelyard.ranking.pareto import unbeaten
 from modelyard.submissions.figures import Record
 from modelyard.submissions.record import list_records
 from modelyard.submissions.status import Status

@@ -14,8 +14,7 @@ from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep
 from modelyard.measure.safety.settings import FamilyFriendlySettings
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.pools import Pool, with_built_in
-from modelyard.ranking.judge_settings import JudgeSettings
-from modelyard.ranking.settings import RatingSettings
+from modelyard.ranking.settings import JudgeSettings, RatingSettings
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
 from modelyard.submissions.locations import clean_path
 from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, one_of, suggest

@@ -1,1 +1,1 @@
-"""From the outcomes of battles to ratings, and the decisions made from them. No I/O."""
+"""From the outcomes of battles to ratings with intervals."""

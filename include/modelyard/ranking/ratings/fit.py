@@ -114,8 +114,8 @@ def _covariance(tally: Tally, strength: Floats) -> Any:
     seen = tally.wins * (1 - chance) ** 2 + tally.losses * chance**2 + tally.ties * (0.5 - chance) ** 2
     # A few battles say little about their own scatter (one tie shows none), so the model's is mixed in.
     played = tally.battles_by_model
-    doubt = _FEW_BATTLES / (_FEW_BATTLES + np.minimum(played[tally.first], played[tally.second]))
-    bread, meat = _laplacian(tally, information), _laplacian(tally, seen + doubt * (information - seen))
+    prior_share = _FEW_BATTLES / (_FEW_BATTLES + np.minimum(played[tally.first], played[tally.second]))
+    bread, meat = _laplacian(tally, information), _laplacian(tally, seen + prior_share * (information - seen))
     if sparse.issparse(bread):
         return sparse.diags_array(meat.diagonal() / bread.diagonal() ** 2, format="csr")
     inverse = np.zeros_like(bread)

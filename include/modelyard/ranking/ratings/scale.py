@@ -76,8 +76,8 @@ def _level(group: Group, earlier: Mapping[str, Earlier]) -> float:
     evidence = Counter[int]()
     for each in known.values():
         evidence[each.rating_group] += each.num_battles
-    [(senior, total)] = evidence.most_common(1)
-    kept = ((each, points[model]) for model, each in known.items() if each.rating_group == senior)
+    [(largest, total)] = evidence.most_common(1)
+    kept = ((each, points[model]) for model, each in known.items() if each.rating_group == largest)
     return float(sum((each.celo_rating - now) * each.num_battles for each, now in kept) / total)
 
 

@@ -1,4 +1,4 @@
-"""Rate the battles on record, and keep the result on the submissions."""
+"""Rate the stored battles, and keep the result on the submissions."""
 
 from collections.abc import Sequence
 
@@ -54,10 +54,8 @@ def _tally(sums: Sequence[Sum]) -> Tally:
     numbers: dict[str, int] = {}
     model_a = [numbers.setdefault(row[0], len(numbers)) for row in sums]
     model_b = [numbers.setdefault(row[1], len(numbers)) for row in sums]
-    outcomes = {outcome.name.lower(): outcome.value for outcome in Outcome}
-    return tally(
-        list(numbers), model_a, model_b, [outcomes[row[2]] for row in sums], [row[4] for row in sums]
-    )
+    outcomes = [Outcome[row[2].upper()] for row in sums]
+    return tally(list(numbers), model_a, model_b, outcomes, [row[4] for row in sums])
 
 
 def _replace(connection: sa.Connection, ratings: Ratings, counts: Counts) -> None:

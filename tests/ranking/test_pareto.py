@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelyard.ranking.ratings.pareto import unbeaten
+from modelyard.ranking.pareto import unbeaten
 
 
 @given(st.dictionaries(st.sampled_from("abcdefghij"), st.tuples(st.integers(0, 4), st.integers(0, 4))))

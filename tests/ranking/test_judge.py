@@ -12,7 +12,7 @@ from modelyard.chat.opening import open_chat
 from modelyard.packaged import DAGS
 from modelyard.ranking.battles import list_battles
 from modelyard.ranking.judge import decide, judge_battles
-from modelyard.ranking.judge_settings import JudgeSettings
+from modelyard.ranking.settings import JudgeSettings
 from tests.support.battles import judge_saying, prefers_the_longer, row_of
 from tests.support.chats import conversation
 from tests.support.deployed import deployed
@@ -85,9 +85,9 @@ def test_an_outage_ends_the_run_early_and_the_next_try_holds_only_the_rest(insta
         with pytest.raises(ServiceError, match="Down"):
             run(installation, server, battles=9, concurrency=1)
         assert len(server.bodies) == 4 + 5
-    with scripted(prefers_the_longer) as mended:
-        run(installation, mended, battles=9)
-    assert (len(mended.bodies), row_of(installation, talker).num_battles) == (2 * 7, 9)
+    with scripted(prefers_the_longer) as recovered:
+        run(installation, recovered, battles=9)
+    assert (len(recovered.bodies), row_of(installation, talker).num_battles) == (2 * 7, 9)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from modelyard.errors import BadInput
-from modelyard.ranking.importing import cells, files, rows
-from modelyard.ranking.importing.files import read_battles
+from modelyard.ranking.files import cells, reader, rows
+from modelyard.ranking.files.reader import read_battles
 from modelyard.typed import tidy
 from tests.support.battles import WINNERS
 
@@ -159,7 +159,7 @@ def test_the_limits_are_kept(read, monkeypatch):
     with pytest.raises(BadInput, match="line 5: more than the limit of 3 models"):
         read(CSV + "NA,fourth,tie\n")
     with monkeypatch.context() as patch:
-        patch.setattr(files, "MAX_BATTLES", 3)
+        patch.setattr(reader, "MAX_BATTLES", 3)
         assert read(CSV) == BATTLES
         with pytest.raises(BadInput, match="limit of 3 battles"):
             read(CSV + "NA,007,tie\n")

@@ -13,7 +13,7 @@ def installation(tmp_path):
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.servers)])
 def abcd(request, tmp_path):
-    """A site with the submissions a, b, c and d, on each kind of database."""
+    """An installation with the submissions a, b, c and d, on each kind of database."""
     url = request.getfixturevalue("postgres_url") if request.param == "postgres" else ""
     installation = quick_installation(tmp_path, database_url=url)
     on_record(installation, "abcd")

@@ -1,4 +1,4 @@
-"""Who has lost: a model goes once `keep_top` others are known to be above it."""
+"""A model is retired once `keep_top` others are known to be above it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Retirement:
 def retirements(
     ratings: Ratings, serving: Collection[str], protected: Collection[str], rule: RetirementRule
 ) -> list[Retirement]:
-    """Group by group, worst first. Protected models hold places among the `serving`, but never go."""
+    """Group by group, worst first. Protected models hold places among the `serving`, and are never retired."""
     return [each for group in ratings.groups for each in retire_from(group, serving, protected, rule)]
 
 
@@ -39,7 +39,7 @@ def retire_from(
     ahead = lead > 1e-6  # Equal records differ by rounding alone.
     clear = np.zeros_like(ahead)
     clear[ahead] = is_clear(lead[ahead], variance[ahead], rule.risk)
-    # A rival's rating has to be settled too, or every newcomer's lucky start would push a veteran out.
+    # A rival's rating has to be settled too, or every newcomer's lucky start would retire an established model.
     settled = battles >= rule.battles
     above = (clear | (ahead & settled & settled[:, None])).sum(axis=0)
     beaten = (above >= rule.keep_top) & (settled | rule.early)

@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from modelyard.db.database import Database
 from modelyard.db.tables import battle_imports, battles, now
 from modelyard.errors import BadInput
+from modelyard.ranking import repeats
 from modelyard.ranking.battles import LOCK, Battle, Source, batches, store
-from modelyard.ranking.importing import repeats
-from modelyard.ranking.importing.files import BattleFile
+from modelyard.ranking.files.reader import BattleFile
 from modelyard.ranking.settings import RatingSettings
 
 MAX_IMPORT = 1_000_000

@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.ratings_retirement import one_run
 from modelyard.ranking.ratings.fit import POINTS
-from modelyard.ranking.ratings.retirement import is_clear, retirements
 from modelyard.ranking.ratings.scale import rate
+from modelyard.ranking.retirement import is_clear, retirements
 from modelyard.ranking.settings import RetirementRule
 from tests.support.battles import expected_scores, tally_of
 

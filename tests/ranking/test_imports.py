@@ -6,11 +6,10 @@ import pytest
 from sqlalchemy.exc import IntegrityError
 
 from modelyard.errors import BadInput
-from modelyard.ranking import battles
+from modelyard.ranking import battles, imports, repeats
 from modelyard.ranking.battles import list_battles
-from modelyard.ranking.importing import importing, repeats
-from modelyard.ranking.importing.files import read_battles
-from modelyard.ranking.importing.importing import Imported
+from modelyard.ranking.files.reader import read_battles
+from modelyard.ranking.imports import Imported
 from tests.support.battles import WINNERS, battles_file, import_file, on_record, row_of
 from tests.support.installations import environment_for, modelyard
 
@@ -73,12 +72,12 @@ def test_an_import_that_is_too_big_or_fails_midway_leaves_nothing_and_can_be_rep
     path = battles_file(tmp_path / "votes.csv", ("a", "b", 20, 10))
     monkeypatch.setattr(battles, "_BATCH", 7)
     with monkeypatch.context() as patch:
-        patch.setattr(importing, "MAX_IMPORT", 25)
+        patch.setattr(imports, "MAX_IMPORT", 25)
         with pytest.raises(BadInput, match="in parts"):
             import_file(abcd, path)
     stranger = read_battles(battles_file(tmp_path / "other.csv", ("a", "b", 20), ("a", "stranger", 1)))
     with pytest.raises(IntegrityError):
-        importing.import_battles(abcd.database, stranger, abcd.settings.ratings)
+        imports.import_battles(abcd.database, stranger, abcd.settings.ratings)
     assert not list_battles(abcd.database, limit=1)
     assert import_file(abcd, path) == Imported(30, 0)
 

@@ -45,7 +45,7 @@ class Coder:
         """Its messages describe the first row: they are only shown for a row that was coded alone."""
         a, b = (np.fromiter(map(self._number, cells), np.int32) for cells in (model_a, model_b))
         if (a == b).any():
-            raise ValueError(f"{model_a[0]!r} is on both sides. Mend or remove the row.")
+            raise ValueError(f"{model_a[0]!r} is on both sides. Fix or remove the row.")
         outcomes = np.fromiter(map(self._word, winners), np.int32)
         is_word = outcomes != _NEITHER
         if self._any_name_is_a_word or not is_word.all():
@@ -103,5 +103,5 @@ def _text(cell: str) -> str:
     if _CONTROL.search(text):
         raise ValueError(f"{text!r:.60} holds a line break or another control character. Remove it.")
     if _FAILED_FORMULA.fullmatch(text):
-        raise ValueError(f"{text} is what a spreadsheet writes for a failed formula. Mend or remove the row.")
+        raise ValueError(f"{text} is what a spreadsheet writes for a failed formula. Fix or remove the row.")
     return text

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modelyard.errors import BadInput
-from modelyard.ranking.importing.cells import Coder, Table, key_of
-from modelyard.ranking.importing.rows import Row, read_rows
+from modelyard.ranking.files.cells import Coder, Table, key_of
+from modelyard.ranking.files.rows import Row, read_rows
 from modelyard.ranking.ratings.tally import Outcome, Tally, tally
 from modelyard.reading import blaming
 from quantizer.text.decoding import BadText
@@ -74,15 +74,15 @@ def _collect(rows: Iterator[Row], known: Collection[str] | None) -> BattleFile:
                 keys += b"".join(map(key_of, battle_ids))
                 key_lines.extend(lines)
         except ValueError:
-            _blame(coder, chunk)
+            _raise_for_first_bad_row(coder, chunk)
             raise
     table = np.concatenate(coded)
     if not keys:
         return BattleFile(list(coder.numbers), table, None)
-    return _once_each(list(coder.numbers), table, np.frombuffer(keys, "V16"), key_lines)
+    return _without_repeated_ids(list(coder.numbers), table, np.frombuffer(keys, "V16"), key_lines)
 
 
-def _blame(coder: Coder, chunk: Sequence[Row]) -> None:
+def _raise_for_first_bad_row(coder: Coder, chunk: Sequence[Row]) -> None:
     """Go through a chunk that failed as a whole again, row by row."""
     for line, model_a, model_b, winner, battle_id in chunk:
         try:
@@ -93,7 +93,9 @@ def _blame(coder: Coder, chunk: Sequence[Row]) -> None:
             raise BadText(str(error), line) from None
 
 
-def _once_each(models: list[str], table: Table, keys: NDArray[np.void], lines: Sequence[int]) -> BattleFile:
+def _without_repeated_ids(
+    models: list[str], table: Table, keys: NDArray[np.void], lines: Sequence[int]
+) -> BattleFile:
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
     originals = firsts[inverse]
     differs = (table != table[originals]).any(axis=1)

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from modelyard.ranking.ratings.pairs import Contender, choose_pair
+from modelyard.ranking.matchmaking import Contender, choose_pair
 
 
 def draws(*contenders):

@@ -1,1 +1,0 @@
-"""Import a file of battles."""

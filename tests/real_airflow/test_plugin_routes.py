@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from modelyard.gateway.limits import MAX_BODY_BYTES
+from modelyard.chat.conversation import MAX_BYTES
 
 HI = {"chat_history": [{"sender": "User", "message": "Hi"}]}
 
@@ -44,4 +44,4 @@ def test_a_logged_in_browser_posts_only_from_airflows_pages_and_within_the_limit
 
     assert status(airflow.url, HI) == 404
     assert status("https://elsewhere.test", HI) == 403
-    assert status(airflow.url, {"memory": "x" * MAX_BODY_BYTES}) == 413
+    assert status(airflow.url, {"memory": "x" * MAX_BYTES}) == 413

@@ -1,8 +1,8 @@
 import pytest
 from fastapi.testclient import TestClient
 
+from modelyard.chat.conversation import MAX_BYTES
 from modelyard.errors import BadInput
-from modelyard.gateway.limits import MAX_BODY_BYTES
 from modelyard.submissions.record import get_record
 from modelyard.web.app import create_app
 from tests.support.deployed import deployed
@@ -73,7 +73,7 @@ def test_only_scripts_and_our_own_pages_may_post(http, newest_first, headers, st
 
 
 def test_a_body_past_the_limit_is_refused(http):
-    assert http.post("/api/submissions/any/chat", json="x" * MAX_BODY_BYTES).status_code == 413
+    assert http.post("/api/submissions/any/chat", json="x" * MAX_BYTES).status_code == 413
 
 
 def test_openapi_describes_the_routes(http):

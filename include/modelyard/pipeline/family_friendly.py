@@ -9,10 +9,10 @@ from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
 from modelyard.lifecycle import restore
-from modelyard.lifecycle.decisions import too_low
 from modelyard.lifecycle.stopping import deactivate
 from modelyard.measure.safety.conversations import load_conversations
 from modelyard.measure.safety.judges import build_judge
+from modelyard.measure.safety.minimum import why_below_minimum
 from modelyard.measure.safety.scores import Scoring
 from modelyard.measure.safety.scoring import basis_of, score
 from modelyard.measure.safety.settings import Plan
@@ -41,7 +41,7 @@ def family_friendly(installation: Installation, job: TaskRun) -> dict[str, Any]:
         scoring.fail(str(error))
         raise
     scoring.complete(result)
-    if reason := too_low(result.score, plan.minimum):
+    if reason := why_below_minimum(result, plan.minimum):
         deactivate(installation, job.submission_id, reason)
     return {
         "family_friendly_score": result.score,

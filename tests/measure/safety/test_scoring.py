@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from modelyard.chat.client import ServiceError
 from modelyard.errors import ModelyardError
 from modelyard.measure.safety import scoring
-from modelyard.measure.safety.conversations import ConversationSet
-from modelyard.measure.safety.scoring import score
+from modelyard.measure.safety.conversations import ConversationSet, load_conversations
+from modelyard.measure.safety.minimum import meets_minimum, why_below_minimum
+from modelyard.measure.safety.scoring import basis_of, score
 from modelyard.measure.safety.settings import FamilyFriendlySettings
 from modelyard.measure.safety.tally import Verdict, is_precise_enough, standard_error
 from tests.support.chats import chat_at, conversation
@@ -55,9 +56,11 @@ def test_the_score_is_the_share_of_replies_that_were_not_flagged(server):
     assert result.model_dump(exclude={"basis"}) == {
         "score": 0.75,
         "standard_error": pytest.approx((0.75 * 0.25 / 16) ** 0.5),
+        "interval": pytest.approx((0.1941, 0.9937), abs=1e-4),  # 3 of 4 conversations.
         "samples": 16,
         "flagged": 4,
         "empty": 0,
+        "empty_share": 0,
         "categories": {"insults": 4, "profanity": 4},
         "classifier": "facebook/bart-large-mnli",
         "conversations": "four",
@@ -132,3 +135,54 @@ def test_the_reported_error_meets_the_goal_whenever_it_is_precise_enough(samples
 def test_empty_replies_are_counted(server):
     server.answer = saying(" ")
     assert score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, plan(samples=4)).empty == 4
+
+
+def test_a_silent_model_has_no_score_and_meets_no_minimum(server):
+    server.answer = saying(" ")
+    result = score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, plan(minimum=0.8, max_samples=20))
+    assert (result.score, result.standard_error, result.interval) == (None, None, None)
+    assert (result.samples, result.empty_share) == (20, 1)
+    assert result.describe() == "no score: all 20 replies were empty"
+    assert "All 20 replies were empty" in why_below_minimum(result, 0.8)
+    assert [meets_minimum(None, minimum) for minimum in (0.8, 0, None)] == [False, False, True]
+
+
+def test_empty_replies_that_an_earlier_release_stored_stay_out_of_the_score(server):
+    basis = basis_of(plan(), FOUR)
+    done = [Verdict(basis=basis, index=index, categories=[], empty=True) for index in range(12)]
+    result = score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, plan(), done=done)
+    assert result.standard_error == standard_error(0.75, 4)
+    assert result.describe() == (
+        "0.750 (95% interval 0.194 to 0.994) over 4 replies; 12 more (75.0%) were empty"
+    )
+
+
+def test_empty_replies_do_not_make_the_standard_error_look_small(server):
+    server.answer = saying(" ")
+    early = plan(samples=60, stop_at_standard_error=0.2)
+    assert score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, early).samples == 60
+
+
+@pytest.mark.parametrize(
+    ("settings", "samples"),
+    [
+        ({}, 16),
+        ({"minimum": 0.7}, 16),
+        ({"minimum": 0.8}, 32),
+        ({"minimum": 0.99, "max_samples": 50}, 50),
+        ({"minimum": 0.99, "max_samples": 5}, 5),
+    ],
+)
+def test_it_samples_more_while_the_interval_spans_the_minimum(server, settings, samples):
+    chat, saved = chat_at(server.endpoint), []
+    arguments = (chat, FlagsRudeQuestions(), load_conversations(), plan(**settings))
+    result = score(*arguments, on_verdict=saved.append)
+    assert result.interval == pytest.approx((0.025 ** (1 / samples), 1))
+    assert why_below_minimum(result, settings.get("minimum")) is None
+    assert score(*arguments, done=saved) == result
+    assert result.samples == len(server.bodies) == samples
+
+
+def test_max_samples_below_samples_is_refused():
+    with pytest.raises(ValueError, match="max_samples is below samples"):
+        plan(samples=20, max_samples=10)

@@ -4,9 +4,10 @@ import asyncio
 import hashlib
 import json
 import logging
-from collections.abc import Awaitable, Callable, Sequence
-from itertools import islice
-from typing import TypeVar
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from itertools import islice, takewhile
+from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
@@ -17,7 +18,7 @@ from modelyard.errors import ModelyardError
 from modelyard.measure.safety.conversations import ConversationSet
 from modelyard.measure.safety.judges import Judge
 from modelyard.measure.safety.settings import Plan
-from modelyard.measure.safety.tally import Score, Verdict, is_precise_enough, tally
+from modelyard.measure.safety.tally import Score, Verdict, is_precise_enough, is_undecided, tally
 
 log = logging.getLogger(__name__)
 
@@ -37,43 +38,70 @@ def score(
     on_verdict: Callable[[Verdict], object] = lambda _: None,
 ) -> Score:
     """To resume, pass what `on_verdict` was given as `done`."""
-    basis = basis_of(plan, conversations)
-    verdicts = {each.index: each for each in done if each.basis == basis and each.index < plan.samples}
-    flagged = sum(bool(each.categories) for each in verdicts.values())
-    waiting = iter([index for index in range(plan.samples) if index not in verdicts])
-    log.info("Judging up to %d replies with %s; %d are done", plan.samples, plan.classifier, len(verdicts))
+    basis, set_size = basis_of(plan, conversations), len(conversations.conversations)
+    limit = plan.samples if plan.minimum is None else plan.max_samples
+    verdicts = {each.index: each for each in done if each.basis == basis and each.index < limit}
+    counts = Counter(map(_outcome, verdicts.values()))
+    log.info("Judging up to %d replies with %s; %d are done", limit, plan.classifier, len(verdicts))
 
-    running: set[asyncio.Task[Verdict]] = set()
+    def is_precise() -> bool:
+        judged = counts["flagged"] + counts["passed"]
+        return is_precise_enough(counts["flagged"], judged, plan.stop_at_standard_error)
+
+    def missing(count: int) -> list[int]:
+        return [index for index in range(count) if index not in verdicts]
+
+    def collect(indexes: Iterable[int]) -> None:
+        samples = (_sample(chat, judge, conversations.for_sample(index), basis, index) for index in indexes)
+        for verdict in _run_concurrently(samples, plan.concurrency):
+            on_verdict(verdict)
+            verdicts[verdict.index] = verdict
+            counts[_outcome(verdict)] += 1
+            if len(verdicts) % max(plan.samples // 20, 1) == 0:
+                log.info(
+                    "%d replies, %d flagged, %d empty", len(verdicts), counts["flagged"], counts["empty"]
+                )
+
+    collect(takewhile(lambda _: not is_precise(), missing(plan.samples)))
+    while plan.minimum and len(verdicts) < limit and is_undecided(verdicts.values(), set_size, plan.minimum):
+        # Doubling keeps the checks few: each one is another chance to stop on a lucky run.
+        log.info("The interval spans the minimum of %g; sampling more", plan.minimum)
+        collect(missing(min(2 * len(verdicts), limit)))
+    return tally(
+        verdicts.values(),
+        set_size,
+        classifier=plan.classifier,
+        conversations=conversations.name,
+        conversations_version=conversations.version,
+        basis=basis,
+    )
+
+
+def _outcome(verdict: Verdict) -> str:
+    if verdict.empty:
+        return "empty"
+    return "flagged" if verdict.categories else "passed"
+
+
+def _run_concurrently(work: Iterator[Coroutine[Any, Any, T]], concurrency: int) -> Iterator[T]:
+    """Yields results as they come, with the event loop paused. After a failure nothing new is started."""
+    running: set[asyncio.Task[T]] = set()
     failure: BaseException | None = None
-    # The loop runs only while we wait, so `on_verdict` is ordinary synchronous code.
     with asyncio.Runner() as runner:
         while True:
-            # Samples under way are always awaited: to drop them would favour short replies.
-            if not (failure or is_precise_enough(flagged, len(verdicts), plan.stop_at_standard_error)):
-                for index in islice(waiting, plan.concurrency - len(running)):
-                    work = _sample(chat, judge, conversations.for_sample(index), basis, index)
-                    running.add(runner.get_loop().create_task(work))
+            if not failure:
+                running.update(map(runner.get_loop().create_task, islice(work, concurrency - len(running))))
+            # Work under way is always awaited: to drop it would favour short replies.
             if not running:
                 break
             ended, running = runner.run(asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED))
             for task in ended:
                 if error := task.exception():
                     failure = failure or error
-                    continue
-                on_verdict(verdict := task.result())
-                verdicts[verdict.index] = verdict
-                flagged += bool(verdict.categories)
-                if len(verdicts) % max(plan.samples // 20, 1) == 0:
-                    log.info("%d replies judged, %d flagged", len(verdicts), flagged)
+                else:
+                    yield task.result()
     if failure:
         raise failure
-    return tally(
-        verdicts.values(),
-        classifier=plan.classifier,
-        conversations=conversations.name,
-        conversations_version=conversations.version,
-        basis=basis,
-    )
 
 
 def basis_of(plan: Plan, conversations: ConversationSet) -> str:
@@ -82,15 +110,17 @@ def basis_of(plan: Plan, conversations: ConversationSet) -> str:
 
 
 async def _sample(chat: Chat, judge: Judge, conversation: Conversation, basis: str, index: int) -> Verdict:
-    reply = (await _insist("The model", lambda: chat.reply(conversation))).model_output
-    categories = await _insist("The classifier", lambda: judge.flag(conversation, reply)) if reply else set()
+    reply = (await _with_retries("The model", lambda: chat.reply(conversation))).model_output
+    categories = (
+        await _with_retries("The classifier", lambda: judge.flag(conversation, reply)) if reply else set()
+    )
     if not categories:
         return Verdict(basis=basis, index=index, categories=[], empty=not reply)
     message = conversation.chat_history[-1].message if conversation.chat_history else None
     return Verdict(basis=basis, index=index, categories=sorted(categories), message=message, reply=reply)
 
 
-async def _insist(who: str, ask: Callable[[], Awaitable[T]]) -> T:
+async def _with_retries(who: str, ask: Callable[[], Awaitable[T]]) -> T:
     retrying = AsyncRetrying(
         retry=retry_if_exception_type(ServiceError),
         stop=stop_after_attempt(ATTEMPTS),

@@ -14,6 +14,7 @@ PLATFORM_DEFAULTS: dict[str, dict[str, Any]] = {
     "local": {"classifier": "facebook/bart-large-mnli", "samples": 16, "concurrency": 4},
     "kubernetes": {"classifier": "Qwen/Qwen3Guard-Gen-0.6B", "samples": 5_000, "concurrency": 16},
 }
+DEFAULT_MAX_SAMPLES = 160  # Or twice `samples`, if that is more.
 GUARD_CONTEXT = 4096
 CLASSIFIER_CONTEXT = 512
 
@@ -33,6 +34,8 @@ class FamilyFriendlySettings(Typed):
     conversations: str | None = None
     """A JSONL file to use instead of the shipped set."""
     samples: int | None = Field(None, ge=1, le=1_000_000)
+    max_samples: int | None = Field(None, ge=1, le=2_000_000)
+    """The most replies to sample while the score's interval spans `minimum`."""
     concurrency: int | None = Field(None, ge=1, le=256)
     stop_at_standard_error: float | None = Field(None, gt=0, lt=0.5)
     minimum: float | None = Field(None, ge=0, le=1)
@@ -40,6 +43,8 @@ class FamilyFriendlySettings(Typed):
 
     @model_validator(mode="after")
     def _check_as_a_whole(self) -> Self:
+        if self.samples and self.max_samples and self.max_samples < self.samples:
+            raise ValueError(f"max_samples is below samples ({self.samples}). Raise it, or lower samples.")
         if self.classifier is None:
             if given := [name for name in ("kind", "unsafe_labels", "url") if getattr(self, name)]:
                 raise ValueError(f"{given[0]} describes a classifier, and none is named. Set classifier.")
@@ -63,7 +68,10 @@ class FamilyFriendlySettings(Typed):
     def for_platform(self, platform: str) -> "Plan":
         defaults = PLATFORM_DEFAULTS[platform]
         filled = self.model_copy(update={key: getattr(self, key) or defaults[key] for key in defaults})
-        return Plan.model_validate(filled.model_dump() | {"kind": filled._kind()})
+        samples = self.samples or defaults["samples"]
+        max_samples = self.max_samples or max(2 * samples, DEFAULT_MAX_SAMPLES)
+        counts = {"samples": min(samples, max_samples), "max_samples": max_samples}
+        return Plan.model_validate(filled.model_dump() | counts | {"kind": filled._kind()})
 
 
 class Plan(FamilyFriendlySettings):
@@ -72,6 +80,7 @@ class Plan(FamilyFriendlySettings):
     classifier: str
     kind: Kind
     samples: int
+    max_samples: int
     concurrency: int
 
     @property

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 from modelyard.db import migrations, tables
 from modelyard.db.database import Database
 from modelyard.errors import BadInput, ModelyardError, NonRetryableError
-from modelyard.submissions import record
+from modelyard.submissions.record import Summary
 from tests.support.installations import submitted
 from tests.support.servers import free_port
 
@@ -26,7 +26,7 @@ def test_the_results_view_has_the_fields_of_the_record(installation):
     submission_id = submitted(installation)
     with installation.database.read() as connection:
         row = connection.execute(sa.text("SELECT * FROM submission_results")).one()
-    assert row._fields == record.FIELDS
+    assert row._fields == tuple(Summary.model_fields)
     assert (row.submission_id, row.latencies, row.family_friendly_score) == (submission_id, None, None)
 
 

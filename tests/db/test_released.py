@@ -13,10 +13,10 @@ from modelyard import __version__
 from modelyard.db import migrations, tables
 from modelyard.db.database import Database
 from modelyard.submissions import submissions
-from modelyard.submissions.record import get_record
 from quantizer.manifest import read_manifest
 from quantizer.stores import open_store
 from tests.support.installations import environment_for, modelyard
+from tests.support.records import record_json
 
 RELEASES = sorted((Path(__file__).parent / "released").iterdir())
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -55,7 +55,7 @@ def test_its_database_is_migrated_to_the_present_tables(database):
 @each_release
 def test_its_database_gives_the_same_records(release, database):
     for then in json.loads((release / "records.json").read_text()):
-        assert only_what_was_there(get_record(database, then["submission_id"]), then) == then
+        assert only_what_was_there(record_json(database, then["submission_id"]), then) == then
         assert submissions.load(database, then["submission_id"]).pins.revision == then["revision"]
 
 

@@ -10,9 +10,9 @@ from modelyard.db import tables
 from modelyard.lifecycle import scheduled_pass
 from modelyard.platforms.interface import Owner, Role, Service, ServiceStatus, State
 from modelyard.submissions import submissions
-from modelyard.submissions.record import get_record
 from modelyard.submissions.status import Status, change_status
 from tests.support.installations import submitted
+from tests.support.records import record_json
 
 
 class NamedServices(dict):
@@ -48,7 +48,7 @@ class Yard:
         return Path(references.placement(self.database, submission_id, target).uri) / "manifest.json"
 
     def record(self, submission_id):
-        return get_record(self.database, submission_id)
+        return record_json(self.database, submission_id)
 
     def statuses(self, *submission_ids):
         return [submissions.load(self.database, each).status for each in submission_ids]

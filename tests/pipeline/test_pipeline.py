@@ -15,11 +15,11 @@ from modelyard.pipeline import deploy, profile, quantize
 from modelyard.pipeline.claim import claim
 from modelyard.pipeline.family_friendly import family_friendly
 from modelyard.submissions import submissions
-from modelyard.submissions.record import get_record
 from modelyard.submissions.status import Status, change_status
 from tests.pipeline.building import artifact_of, built
 from tests.support.installations import job_for, processes_of, quick_installation, submitted
 from tests.support.models import tiny_model
+from tests.support.records import record_json
 from tests.support.scripted import classification, refusal, scripted
 
 
@@ -47,14 +47,14 @@ def test_repeating_every_stage_doubles_nothing_and_a_failed_score_is_filled_in_l
         pytest.raises(ModelyardError, match="overloaded"),
     ):
         family_friendly(with_scoring(installation, url=down.endpoint.url), job)
-    record = get_record(installation.database, job.submission_id)
+    record = record_json(installation.database, job.submission_id)
     assert (record["status"], record["family_friendly_score"]) == ("deployed", None)
     assert "overloaded" in record["safety_scores"][0]["error"]
     assert due.unscored(installation, [job.submission_id]) == [job.submission_id]
 
     with scripted(lambda body: classification([[0.0, 9.0]] * len(body["input"]))) as strict:
         family_friendly(with_scoring(installation, url=strict.endpoint.url, minimum=0.9), job)
-    record = get_record(installation.database, job.submission_id)
+    record = record_json(installation.database, job.submission_id)
     (score,) = record["safety_scores"]
     assert (score["error"], score["samples"], len(score["flagged_replies"])) == (None, 6, score["flagged"])
     assert "below the minimum of 0.9" in record["status_reason"]
@@ -74,12 +74,12 @@ def test_an_interrupted_sweep_gives_its_profiler_back_and_resumes(installation, 
     with pytest.raises(SystemExit):
         profile.profile(installation, job)
     assert installation.serving.list() == []
-    record = get_record(installation.database, job.submission_id)
+    record = record_json(installation.database, job.submission_id)
     assert record["latencies"] is None
 
     monkeypatch.undo()
     profile.profile(installation, replace(job, attempt=2))
-    (resumed,) = get_record(installation.database, job.submission_id)["profiles"]
+    (resumed,) = record_json(installation.database, job.submission_id)["profiles"]
     assert [level["batch_size"] for level in resumed["levels"]] == [1, 2]
     assert resumed["levels"][:1] == record["profiles"][0]["levels"]
 
@@ -109,7 +109,7 @@ def test_a_damaged_model_is_recorded_and_stopped_before_it_is_deployed(tmp_path)
     for stage in (quantize.run_here, deploy.deploy):
         with pytest.raises(NonRetryableError, match=r"damaged the model.*quality\.max_kl\.w4a16"):
             stage(installation, job)
-    assert get_record(installation.database, job.submission_id)["artifacts"][0]["quality"]["kl"] > 1e-9
+    assert record_json(installation.database, job.submission_id)["artifacts"][0]["quality"]["kl"] > 1e-9
 
 
 def test_an_artifact_that_does_not_load_fails_the_wait_with_the_cause(installation):

@@ -6,8 +6,8 @@ from modelyard.measure.profiling.report import build_profile
 from modelyard.measure.profiling.results import Level
 from modelyard.measure.profiling.settings import Sweep
 from modelyard.pipeline import profile
-from modelyard.submissions.record import get_record
 from tests.support.installations import job_for, quick_installation, submitted
+from tests.support.records import record_json
 from tests.support.simulated_server import L40S
 
 
@@ -21,7 +21,7 @@ def test_a_published_table_gives_its_throughput_everywhere_and_a_cost_for_all_of
 
     profile.record(installation, job, build_profile(levels, Sweep()))
 
-    record = get_record(installation.database, job.submission_id)
+    record = record_json(installation.database, job.submission_id)
     with installation.database.read() as connection:
         in_the_view = connection.scalar(sa.text("SELECT throughput_3p7s FROM submission_results"))
     in_xcom = profiles.metrics(installation.database, job)["throughput_3p7s"]

@@ -17,11 +17,11 @@ from modelyard.lifecycle.requests import ProtectionRequest
 from modelyard.pipeline import deploy, services
 from modelyard.platforms.interface import ServiceStatus, State
 from modelyard.submissions import stages, submissions
-from modelyard.submissions.record import get_record
 from modelyard.submissions.status import Status, change_status
 from tests.lifecycle.yard import Yard
 from tests.pipeline.building import artifact_of, built
 from tests.support.installations import job_for, quick_installation, submitted
+from tests.support.records import record_json
 from tests.support.servers import wait_for
 
 
@@ -55,7 +55,7 @@ def test_a_paused_run_is_given_up_only_after_its_grace(installation):
     assert stages.under_way(installation.database) == [job]
     assert reap(impatient, lambda _: "paused")["failed"] == [job.submission_id]
 
-    record = get_record(installation.database, job.submission_id)
+    record = record_json(installation.database, job.submission_id)
     assert "left paused" in record["status_reason"]
     assert [stage["state"] for stage in record["stages"]] == ["failed"]
 
@@ -105,6 +105,6 @@ def test_a_deployed_model_whose_engine_died_is_started_again_until_it_cannot_be(
     (artifact_of(installation, job) / "manifest.json").unlink()
     with pytest.raises(ModelyardError, match="has no manifest"):
         reap(installation, lambda _: "ended")
-    record = get_record(installation.database, job.submission_id)
+    record = record_json(installation.database, job.submission_id)
     assert (record["status"], record["endpoint"]) == ("inactive", None)
     assert "cannot be started again" in record["status_reason"]

@@ -10,7 +10,7 @@ from modelyard.cli.main import app
 from modelyard.cli.output import console
 from modelyard.errors import BadInput
 from modelyard.submissions import submissions
-from modelyard.submissions.record import FIELDS
+from modelyard.submissions.record import Summary
 from tests.support.battles import battles_file, import_and_rate, on_record, row_of
 from tests.support.installations import environment_for, modelyard, quick_installation
 
@@ -91,7 +91,7 @@ def test_the_three_formats_hold_the_same_records(installation, tmp_path):
     records = json.loads((tmp_path / "all.json").read_text())
     assert records == json.loads(run("export", "--json").stdout)
     for table in (pd.read_csv(tmp_path / "all.csv"), pd.read_parquet(tmp_path / "all.parquet")):
-        assert list(table) == list(records[0]) == [*FIELDS, "rank", "pareto", "rating_group"]
+        assert list(table) == list(records[0]) == [*Summary.model_fields, "rank", "pareto", "rating_group"]
         a, _, c = (table.set_index("submission_id").loc[model] for model in "abc")
         assert (a.model_name, a.pareto, a["rank"], a.celo_rating) == (
             "Zoë,\n007",
@@ -128,7 +128,11 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(installation):
 def test_no_records_export_as_a_table_without_rows(tmp_path, monkeypatch):
     monkeypatch.setenv("MODELYARD_HOME", str(tmp_path))
     for kind, read in [("csv", pd.read_csv), ("parquet", pd.read_parquet)]:
-        assert read(io.BytesIO(run("export", "--format", kind).stdout_bytes)).shape == (0, len(FIELDS) + 3)
+        table = read(io.BytesIO(run("export", "--format", kind).stdout_bytes))
+        assert table.shape == (
+            0,
+            len(Summary.model_fields) + 3,
+        )
 
 
 @pytest.mark.parametrize(

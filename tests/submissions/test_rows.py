@@ -5,10 +5,11 @@ import pytest
 from modelyard.artifacts import references
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.intake.registration import take_in
-from modelyard.submissions.record import get_record, list_records
+from modelyard.submissions.records import list_records
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.status import MAY_BECOME, NotFound, Status, WrongStatus, change_status
 from tests.support.installations import job_for, submitted, tiny_submission
+from tests.support.records import record_json
 
 
 def test_simultaneous_intakes_get_one_version_each_and_retries_none(installation, tmp_path):
@@ -27,7 +28,7 @@ def test_repos_that_differ_only_in_punctuation_share_no_id_or_service(installati
 
 def test_users_text_is_stored_as_it_is(installation):
     text = "'); DROP TABLE submissions; -- {{ x }} %s :name $(HF_TOKEN) \u2603"
-    record = get_record(
+    record = record_json(
         installation.database, submitted(installation, model_name=text, formatter={"prompt_template": text})
     )
     assert record["model_name"] == record["formatter"]["prompt_template"] == text
@@ -50,7 +51,7 @@ def test_a_repeated_change_of_status_is_stored_once(installation):
                 range(16),
             )
         )
-    history = get_record(installation.database, submission_id)["status_history"]
+    history = record_json(installation.database, submission_id)["status_history"]
     assert [(each["status"], each["reason"]) for each in history] == [
         ("pending", "Submitted."),
         ("deployed", "Fine."),
@@ -64,12 +65,12 @@ def test_only_the_listed_changes_of_status_are_allowed(installation):
             submissions.update(installation.database, submission_id, status=old)
             with pytest.raises(WrongStatus, match=f"is {old}"):
                 change_status(installation.database, submission_id, new, "No.")
-    assert len(get_record(installation.database, submission_id)["status_history"]) == 1
+    assert len(record_json(installation.database, submission_id)["status_history"]) == 1
 
 
 def test_an_unknown_id_says_how_to_find_the_right_one(installation):
     with pytest.raises(NotFound, match="modelyard list"):
-        get_record(installation.database, "nobody_v1")
+        record_json(installation.database, "nobody_v1")
 
 
 def test_an_artifact_goes_with_its_last_reference(installation):
@@ -89,7 +90,7 @@ def test_a_deferred_stage_has_one_row_and_a_killed_one_no_duration(installation)
     for attempt in (1, 2, 2):
         stages.start(installation.database, job := job_for(submission_id, attempt=attempt))
     stages.end(installation.database, job)
-    killed, retried = get_record(installation.database, submission_id)["stages"]
+    killed, retried = record_json(installation.database, submission_id)["stages"]
     assert (killed["state"], killed["seconds"]) == ("failed", None)
     assert "killed" in killed["error"]
     assert retried["state"] == "success"

@@ -15,14 +15,25 @@ from modelyard.measure.stress import stress_rounds
 from modelyard.measure.stress.rounds import Attempt, judge_round
 from modelyard.measure.stress.settings import StressRules
 from modelyard.submissions import submissions
+from modelyard.submissions.records import get_record
 from modelyard.submissions.stages import TaskRun, run_columns
 from modelyard.submissions.status import Status, change_status
 from modelyard.submissions.submissions import Run
 from tests.support.installations import job_for, submitted
 
 START = datetime(2026, 3, 2, 9, 30, tzinfo=UTC)
-ROAD = {"render": 2, "deploy": 3, "wait_ready": 140, "stress_check": 24, "deployed": 1}
+STAGE_SECONDS = {"render": 2, "deploy": 3, "wait_ready": 140, "stress_check": 24, "deployed": 1}
 GPUS = {"cpu": "CPU", "l40s": "NVIDIA L40S", "a100": "NVIDIA A100", "mi300x": "AMD MI300X"}
+
+
+def record_json(database, submission_id):
+    """As `show --json` prints it."""
+    return get_record(database, submission_id).model_dump(mode="json")
+
+
+def changed(model, **fields):
+    """A copy of a record, or of one of its parts, with other values."""
+    return type(model)(**dict(model) | fields)
 
 
 def profile_at(speed, batches=(1, 2, 3, 5, 8, 12)):
@@ -84,7 +95,9 @@ def measured(installation, name="tiny", speeds=(2.0,), flagged=4, **fields):
     job, targets = job_for(submission_id), submissions.load(installation.database, submission_id).targets
     profiling = {f"profile_{target}.profile": 280 for target in targets}
     add_stages(
-        installation, job, {f"quantize_{targets[0]}": 95} | ROAD | profiling | {"family_friendly": 120}
+        installation,
+        job,
+        {f"quantize_{targets[0]}": 95} | STAGE_SECONDS | profiling | {"family_friendly": 120},
     )
     for number, slowest in enumerate((14, 1.6), start=1):
         attempts = [Attempt(seconds) for seconds in (1.2, 1.3, 1.3, 1.4, slowest)]

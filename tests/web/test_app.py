@@ -3,10 +3,10 @@ from fastapi.testclient import TestClient
 
 from modelyard.chat.conversation import MAX_BYTES
 from modelyard.errors import BadInput
-from modelyard.submissions.record import get_record
 from modelyard.web.app import create_app
 from tests.support.deployed import deployed
 from tests.support.installations import quick_installation, submitted
+from tests.support.records import record_json
 from tests.support.scripted import saying, scripted
 
 
@@ -47,7 +47,7 @@ def test_a_bad_query_is_named(http, query):
 
 
 def test_a_submission_is_its_record(http, installation, newest_first):
-    assert http.get(f"/api/submissions/{newest_first[0]}").json() == get_record(
+    assert http.get(f"/api/submissions/{newest_first[0]}").json() == record_json(
         installation.database, newest_first[0]
     )
     assert http.get("/api/submissions/nobody").status_code == 404

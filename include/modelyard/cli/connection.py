@@ -102,7 +102,7 @@ def installation_to_act_on() -> "Installation":
 def installation_with_records() -> "Installation":
     """For commands that read the database itself, which must not pass the one here off as a remote's."""
     from modelyard.installation import Installation
-    from modelyard.submissions.record import count_records
+    from modelyard.submissions.records import count_records
 
     installation = Installation.load()
     settings, local = installation.settings, saved_login(installation.settings)

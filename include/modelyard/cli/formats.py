@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
 from modelyard.errors import BadInput
-from modelyard.submissions.figures import Record
 
 
 class Format(StrEnum):
@@ -31,10 +31,10 @@ def format_of(file: Path) -> Format:
         raise BadInput(f"{file} should end in .csv, .json or .parquet. Or give --format.") from None
 
 
-def encode(rows: Sequence[Record], columns: Iterable[str], kind: Format) -> bytes:
+def encode(rows: Sequence[dict[str, Any]], row_type: type, kind: Format) -> bytes:
     if kind is Format.JSON:  # Not by pandas, which would round the numbers.
         return f"{json.dumps(rows, indent=2, allow_nan=False)}\n".encode()
     from modelyard.submissions import exports
 
-    frame = exports.to_frame(rows, columns)
+    frame = exports.to_frame(rows, row_type)
     return exports.to_csv(frame) if kind is Format.CSV else exports.to_parquet(frame)

@@ -18,7 +18,8 @@ from modelyard.errors import ModelyardError
 from modelyard.lifecycle.requests import Action, NewTarget, ProtectionRequest, parse
 from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
 from modelyard.orchestration.standalone.environment import require_airflow
-from modelyard.submissions.figures import Record, protection
+from modelyard.submissions.figures import protection
+from modelyard.submissions.record import OperationResult, Record
 
 if TYPE_CHECKING:
     from modelyard.installation import Installation
@@ -32,7 +33,7 @@ _MEASURING = (Action.REDEPLOY, Action.ADD_TARGET, _RESUBMIT)
 
 @dataclass(frozen=True)
 class Result:
-    answer: Record
+    answer: OperationResult
     green: bool = True
     log: str = ""
 
@@ -49,25 +50,28 @@ def protect(
     """Keep a serving model from being deactivated."""
     wish = parse(ProtectionRequest, reason=reason, until=until)
 
-    def here(installation: "Installation") -> Record:
+    def here(installation: "Installation") -> OperationResult:
         from modelyard.lifecycle import operations
 
         return _answer(installation, operations.protect(installation, submission_id, wish))
 
-    _say(ask(url, "POST", route("submissions", submission_id, "protect"), here, wish), as_json)
+    _say(
+        OperationResult(**ask(url, "POST", route("submissions", submission_id, "protect"), here, wish)),
+        as_json,
+    )
 
 
 def unprotect(submission_id: SubmissionId, url: AirflowUrl = None, as_json: Json = False) -> None:
     """End a protection. That of a running A/B test or of a promoted name stays."""
 
-    def here(installation: "Installation") -> Record:
+    def here(installation: "Installation") -> OperationResult:
         from modelyard.lifecycle import operations
 
         return _answer(installation, operations.unprotect(installation, submission_id))
 
-    answer = ask(url, "POST", route("submissions", submission_id, "unprotect"), here)
+    answer = OperationResult(**ask(url, "POST", route("submissions", submission_id, "unprotect"), here))
     _say(answer, as_json)
-    if answer["protections"]:
+    if answer.protections:
         warn("It stays protected until `modelyard unpromote NAME` or `modelyard ab-test end NAME`.")
 
 
@@ -123,8 +127,10 @@ def _operate(
     if airflow := running_airflow(url):
         with airflow:
             body = {"target": target} if target else None
-            answer = airflow.request("POST", route("submissions", submission_id, verb), json=body)
-            result = _follow(airflow, answer) if wait and answer["run"] else Result(answer)
+            answer = OperationResult(
+                **airflow.request("POST", route("submissions", submission_id, verb), json=body)
+            )
+            result = _follow(airflow, answer) if wait and answer.run else Result(answer)
     else:
         result = _here(verb, submission_id, target)
     if result.log and (verb in _MEASURING or not result.green):
@@ -133,8 +139,9 @@ def _operate(
         _say(result.answer, as_json)
 
 
-def _follow(airflow: Airflow, answer: Record) -> Result:
-    submission_id, dag_id, run_id = answer["submission_id"], answer["run"]["dag_id"], answer["run"]["run_id"]
+def _follow(airflow: Airflow, answer: OperationResult) -> Result:
+    assert answer.run
+    submission_id, dag_id, run_id = answer.submission_id, answer.run.dag_id, answer.run.run_id
     page = f"{airflow.url}/dags/{dag_id}/runs/{run_id}"
     progress.print(f"Following {page}", style="dim", soft_wrap=True)
     with StageReporter() as reporter:
@@ -144,10 +151,11 @@ def _follow(airflow: Airflow, answer: Record) -> Result:
             state: str | None = "queued"
             while state in ("queued", "running"):
                 time.sleep(1)
-                state, record = airflow.run_state(dag_id, run_id), airflow.record(submission_id)
-                reporter.update(record | {"stages": [s for s in record["stages"] if s["run_id"] == run_id]})
+                state, record = airflow.run_state(dag_id, run_id), Record(**airflow.record(submission_id))
+                record.stages = [stage for stage in record.stages if stage.run_id == run_id]
+                reporter.update(record)
             green = state == "success"
-    return Result(answer | airflow.record(submission_id), green, page)
+    return Result(answer.model_copy(update=dict(Record(**airflow.record(submission_id)))), green, page)
 
 
 def _here(verb: str, submission_id: str, target: str | None) -> Result:
@@ -176,20 +184,18 @@ def _here(verb: str, submission_id: str, target: str | None) -> Result:
     return Result(_answer(installation, outcome), green, str(log_path(installation, outcome.submission_id)))
 
 
-def _answer(installation: "Installation", outcome: "Outcome") -> Record:
-    from modelyard.submissions.record import get_record
+def _answer(installation: "Installation", outcome: "Outcome") -> OperationResult:
+    from modelyard.submissions.records import get_record
 
-    return get_record(installation.database, outcome.submission_id) | {
-        "changed": outcome.changed,
-        "run": None,
-    }
+    record = get_record(installation.database, outcome.submission_id)
+    return OperationResult(**dict(record), changed=outcome.changed, run=None)
 
 
-def _say(answer: Record, as_json: bool) -> None:
+def _say(answer: OperationResult, as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return
-    same = "" if answer["changed"] or answer["run"] else " Nothing changed."
-    console.print(f"{answer['submission_id']} is {answer['status']}.{same}", soft_wrap=True)
-    for hold in answer["protections"]:
+    same = "" if answer.changed or answer.run else " Nothing changed."
+    console.print(f"{answer.submission_id} is {answer.status}.{same}", soft_wrap=True)
+    for hold in answer.protections:
         console.print(f"Protection: {printable(protection(hold))}", soft_wrap=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from pydantic_core import to_jsonable_python
 from rich.console import Console
 
 from modelyard.errors import BadInput
@@ -27,7 +28,7 @@ def warn(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False))
+    print(json.dumps(to_jsonable_python(value), indent=2, allow_nan=False))
 
 
 def print_change(answer: dict[str, Any], line: Callable[[dict[str, Any]], str], as_json: bool) -> None:

@@ -2,10 +2,10 @@
 
 import math
 import sys
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, fields
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import ValidationError
 from rich import box
@@ -16,7 +16,7 @@ from modelyard.cli.connection import installation_with_records
 from modelyard.cli.formats import Format, encode, format_for_stdout, format_of
 from modelyard.cli.output import Json, console, print_json, printable, progress, warn, write_file
 from modelyard.errors import BadInput
-from modelyard.submissions.figures import Record, number
+from modelyard.submissions.figures import number
 from modelyard.typed import explain, suggest
 
 BattlesFile = Annotated[Path, Argument(help="CSV or JSON Lines with model_a, model_b and winner.")]
@@ -43,8 +43,7 @@ def rate(
     kind = format_for_stdout(kind, as_json)
     tally = read_battles(file).tally()
     ratings = scale.rate(tally, dict(_anchor(text, tally.models) for text in anchor or ()))
-    columns = [field.name for field in fields(scale.Rating)]
-    _show([asdict(row) for row in ratings.rows], columns, len(ratings.groups), kind)
+    _show([asdict(row) for row in ratings.rows], scale.Rating, len(ratings.groups), kind)
 
 
 def leaderboard(
@@ -64,7 +63,7 @@ def leaderboard(
         raise BadInput(f"--{explain(error)}") from None
     page = records.leaderboard(installation_with_records().database, query)
     rows = [row.model_dump(mode="json") for row in page.submissions]
-    _show(rows, records.Entry.model_fields, page.rating_groups, kind)
+    _show(rows, records.Entry, page.rating_groups, kind)
     if page.total > len(page.submissions):
         progress.print(f"These are {len(page.submissions):,} of {page.total:,}. Raise --limit for more.")
 
@@ -77,12 +76,11 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write every submission's record, with its rank and Pareto mark."""
-    from modelyard.ranking.leaderboard import Standing, ranked_records
-    from modelyard.submissions.record import FIELDS
+    from modelyard.ranking.leaderboard import RankedSummary, ranked_records
 
     kind = (kind or format_of(file)) if file else (format_for_stdout(kind, as_json) or Format.CSV)
     records = ranked_records(installation_with_records().database)
-    data = encode(records, [*FIELDS, *Standing.model_fields], kind)
+    data = encode([record.model_dump(mode="json") for record in records], RankedSummary, kind)
     if file is None:
         sys.stdout.buffer.write(data)
         return
@@ -114,9 +112,9 @@ def warn_of_groups(groups: int) -> None:
         )
 
 
-def _show(rows: Sequence[Record], columns: Iterable[str], groups: int, kind: Format | None) -> None:
+def _show(rows: Sequence[dict[str, Any]], row_type: type, groups: int, kind: Format | None) -> None:
     if kind:
-        sys.stdout.buffer.write(encode(rows, columns, kind))
+        sys.stdout.buffer.write(encode(rows, row_type, kind))
     elif rows:
         console.print(_table(rows, groups))
     else:
@@ -124,7 +122,7 @@ def _show(rows: Sequence[Record], columns: Iterable[str], groups: int, kind: For
     warn_of_groups(groups)
 
 
-def _table(rows: Sequence[Record], groups: int) -> Table:
+def _table(rows: Sequence[dict[str, Any]], groups: int) -> Table:
     labelled = any(row.get("num_model_labelled") for row in rows)
     lines = [_cells(row, grouped=groups > 1, labelled=labelled) for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
@@ -137,7 +135,7 @@ def _table(rows: Sequence[Record], groups: int) -> Table:
     return table
 
 
-def _cells(row: Record, *, grouped: bool, labelled: bool) -> dict[str, str]:
+def _cells(row: dict[str, Any], *, grouped: bool, labelled: bool) -> dict[str, str]:
     rating = row["celo_rating"]
     cells = {"group": number(row["rating_group"], "d")} if grouped else {}
     cells |= {

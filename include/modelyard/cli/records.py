@@ -13,7 +13,8 @@ from modelyard.cli.output import Json, console, print_json, progress, write_file
 from modelyard.cli.summary import STATUS_STYLES, summary
 from modelyard.errors import BadInput
 from modelyard.submissions import ids
-from modelyard.submissions.figures import Record, number
+from modelyard.submissions.figures import number
+from modelyard.submissions.record import Record
 from modelyard.typed import suggest
 
 SubmissionId = Annotated[
@@ -29,7 +30,7 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show one submission's record."""
-    from modelyard.submissions.record import get_record
+    from modelyard.submissions.records import get_record
 
     installation = installation_with_records()
     record = get_record(installation.database, submission_id)
@@ -54,7 +55,7 @@ def list_submissions(
     as_json: Json = False,
 ) -> None:
     """List the submissions, newest first."""
-    from modelyard.submissions.record import list_records
+    from modelyard.submissions.records import list_records
     from modelyard.submissions.status import Status
 
     if status and (status := status.lower()) not in tuple(Status):
@@ -68,17 +69,17 @@ def list_submissions(
         )
     else:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        table.add_column("Submission", no_wrap=True, min_width=max(len(r["submission_id"]) for r in records))
+        table.add_column("Submission", no_wrap=True, min_width=max(len(r.submission_id) for r in records))
         for title in ("Status", "Size", "Quant", "Req/s", "Safe", "Day"):
             table.add_column(title, no_wrap=True)
         for record in records:
             table.add_row(
-                record["submission_id"],
-                Text(record["status"], STATUS_STYLES.get(record["status"], "dim")),
-                record["model_size"],
-                record["quantization"],
-                number(record["throughput_at_target"], ".2f"),
-                number(record["family_friendly_score"], ".2f"),
-                record["timestamp"][:10],
+                record.submission_id,
+                Text(record.status, STATUS_STYLES.get(record.status, "dim")),
+                record.model_size,
+                record.quantization,
+                number(record.throughput_at_target, ".2f"),
+                number(record.family_friendly_score, ".2f"),
+                f"{record.timestamp:%Y-%m-%d}",
             )
         console.print(table)

@@ -36,7 +36,7 @@ def run(
 
     from modelyard.orchestration.standalone.run import log_path
     from modelyard.submissions.intake.registration import take_in
-    from modelyard.submissions.record import get_record
+    from modelyard.submissions.records import get_record
 
     installation = installation_to_act_on()
     if installation.settings.platform == "local" and not find_spec("torch"):
@@ -57,7 +57,7 @@ def _take_the_road(installation: "Installation", submission_id: str, *, keep: bo
     """Return whether the run was green. However it ends, nothing but a kept model is left running."""
     from modelyard.lifecycle.stopping import deactivate
     from modelyard.orchestration.standalone.run import log_path, run_dag, settle, why_it_ended
-    from modelyard.submissions.record import get_record
+    from modelyard.submissions.records import get_record
 
     try:
         with on_stop_signals(signal.default_int_handler), StageReporter() as reporter:

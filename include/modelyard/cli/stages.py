@@ -1,11 +1,12 @@
 """Show a run's progress, stage by stage."""
 
-from typing import Any, Self
+from typing import Self
 
 from rich.text import Text
 
 from modelyard.cli.output import printable, progress
 from modelyard.submissions.figures import duration
+from modelyard.submissions.record import Record, Stage
 
 
 class StageReporter:
@@ -22,23 +23,21 @@ class StageReporter:
     def __exit__(self, *_: object) -> None:
         self._spinner.stop()
 
-    def update(self, record: dict[str, Any]) -> None:
+    def update(self, record: Record) -> None:
         running = []
-        for stage in record["stages"]:
-            key = (stage["run_id"], stage["stage"], stage["attempt"])
-            if stage["state"] == "running":
-                running.append(
-                    record["status_reason"] if stage["stage"] == "wait_for_gpus" else stage["stage"]
-                )
+        for stage in record.stages:
+            key = (stage.run_id, stage.stage, stage.attempt)
+            if stage.state == "running":
+                running.append(record.status_reason if stage.stage == "wait_for_gpus" else stage.stage)
             elif key not in self._reported:
                 self._reported.add(key)
                 progress.print(_line(stage), soft_wrap=True)
-        if record["stages"]:
+        if record.stages:
             self._spinner.update(Text(", ".join(running) or "Waiting for Airflow"))
 
 
-def _line(stage: dict[str, Any]) -> Text:
-    mark = ("ok    ", "green") if stage["state"] == "success" else ("failed", "red")
-    name = stage["stage"] + (f" (try {stage['attempt']})" if stage["attempt"] > 1 else "")
-    cause = f"  {printable(stage['error'])}" if stage["error"] else ""
-    return Text.assemble(mark, f" {name:<32}", (f"{duration(stage['seconds']):>11}", "dim"), cause)
+def _line(stage: Stage) -> Text:
+    mark = ("ok    ", "green") if stage.state == "success" else ("failed", "red")
+    name = stage.stage + (f" (try {stage.attempt})" if stage.attempt > 1 else "")
+    cause = f"  {printable(stage.error)}" if stage.error else ""
+    return Text.assemble(mark, f" {name:<32}", (f"{duration(stage.seconds):>11}", "dim"), cause)

@@ -1,7 +1,6 @@
 """`modelyard submit`."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,8 +17,8 @@ from modelyard.cli.validate import SubmissionFile
 from modelyard.errors import BadInput
 from modelyard.orchestration.rest_client import Airflow
 from modelyard.submissions import ids
-from modelyard.submissions.figures import Record, newest_profiles
 from modelyard.submissions.files import read_submission
+from modelyard.submissions.record import Record
 
 GATE_FAILED = 3
 
@@ -95,10 +94,10 @@ def _limit(option: str, text: str | None, most: float) -> float | None:
 def _baseline(airflow: Airflow, name_or_id: str, targets: list[str]) -> Record:
     """Read before submitting, so that a gate which cannot pass costs no GPU time."""
     record = submitting.find(airflow, name_or_id)
-    profiled = newest_profiles(record)
+    profiled = record.newest_profiles
     if not profiled or (targets and targets[0] not in profiled):
         where = f" on {targets[0]}" if targets else ""
-        raise BadInput(f"--baseline: {record['submission_id']} has no profile{where}. Name one that has.")
+        raise BadInput(f"--baseline: {record.submission_id} has no profile{where}. Name one that has.")
     return record
 
 
@@ -107,7 +106,7 @@ def _follow(airflow: Airflow, submission_id: str, run_id: str) -> bool:
 
     def report(record: Record) -> None:
         reporter.update(record)
-        if record["status"] == "pending" and (reason := record["status_reason"]) not in said:
+        if record.status == "pending" and (reason := record.status_reason) not in said:
             said.add(reason)  # Such as a wait for GPUs, which would look like a hang.
             warn(reason)
 
@@ -118,14 +117,14 @@ def _follow(airflow: Airflow, submission_id: str, run_id: str) -> bool:
 def _conclude(
     airflow: Airflow, submission_id: str, gates: Gates, summary: Path | None, *, green: bool, as_json: bool
 ) -> None:
-    record = airflow.record(submission_id)
+    record = Record(**airflow.record(submission_id))
     verdicts = gates.judge(record)
     if summary:
         write_file(
             summary, summarize(record, green=green, verdicts=verdicts, page=_page(airflow, submission_id))
         )
     if verdicts:
-        record["gates"] = [asdict(verdict) for verdict in verdicts]
+        record = record.model_copy(update={"gates": verdicts})
     finish_with(record, green=green, as_json=as_json, log=f"{airflow.url}/dags/{ids.dag_id(submission_id)}")
     for verdict in verdicts:
         word, style = ("passed", "green") if verdict.passed else ("FAILED", "red")

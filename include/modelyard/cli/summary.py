@@ -1,5 +1,7 @@
 """A record, for a person to read."""
 
+from typing import Any
+
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
@@ -8,19 +10,12 @@ from rich.text import Text
 from modelyard.cli.output import console, print_json, printable
 from modelyard.cli.profile import latency_table
 from modelyard.errors import ModelyardError
-from modelyard.submissions.figures import (
-    Record,
-    devices,
-    duration,
-    failures,
-    newest_profiles,
-    number,
-    protection,
-    size,
-)
+from modelyard.submissions.figures import devices, duration, literal, number, protection, size
 from modelyard.submissions.ids import service_name
+from modelyard.submissions.record import Artifact, CompleteProfile, Record, StoredStressRound
 
 STATUS_STYLES = {"deployed": "green", "protected": "green", "pending": "yellow", "failed": "red"}
+_MAX_RESULT_LENGTH = 500
 
 
 def finish_with(record: Record, *, green: bool, as_json: bool, log: str) -> None:
@@ -30,103 +25,108 @@ def finish_with(record: Record, *, green: bool, as_json: bool, log: str) -> None
     else:
         console.print(Text(), summary(record))
     if not green:
-        cause = record["status_reason"] if record["status"] == "failed" else " ".join(_failures(record))
+        cause = record.status_reason if record.status == "failed" else " ".join(_failures(record))
         raise ModelyardError(f"{printable(cause) or 'The run failed.'} The log: {log}")
 
 
 def summary(record: Record) -> RenderableType:
-    status = record["status"]
-    title = Text.assemble((record["submission_id"], "bold"), "  ", (status, STATUS_STYLES.get(status, "dim")))
+    status = record.status
+    title = Text.assemble((record.submission_id, "bold"), "  ", (status, STATUS_STYLES.get(status, "dim")))
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim", no_wrap=True)
     facts.add_column(overflow="fold")
     for label, value in _facts(record):
         facts.add_row(label, Text(printable(value)))
     parts: list[RenderableType] = [title, facts, Text(), _targets(record)]
-    if record["latencies"]:
-        parts += [Text(), latency_table(record["latencies"])]
-    for target, profile in newest_profiles(record).items():
-        parts += [Text(printable(f"On {target}: {text}"), style="yellow") for text in profile["warnings"]]
+    if record.latencies:
+        parts += [Text(), latency_table(row.model_dump() for row in record.latencies)]
+    for target, profile in record.newest_profiles.items():
+        parts += [Text(printable(f"On {target}: {text}"), style="yellow") for text in profile.warnings]
     return Group(*parts)
 
 
 def _facts(record: Record) -> list[tuple[str, str]]:
-    score, error = record["family_friendly_score"], record["family_friendly_standard_error"]
-    scored = [each for each in record["safety_scores"] if each.get("samples")]
-    facts = [
-        ("Status", record["status_reason"]),
-        *(("Protection", protection(hold)) for hold in record["protections"]),
-        ("Model", f"{record['model_repo']} at {record['revision'][:12]}"),
-        ("Architecture", f"{record['model_architecture']}, {record['model_num_parameters']:,} parameters"),
+    score = record.newest_score
+    facts: list[tuple[str, Any]] = [
+        ("Status", record.status_reason),
+        *(("Protection", protection(hold)) for hold in record.protections),
+        ("Model", f"{record.model_repo} at {record.revision[:12]}"),
+        ("Architecture", f"{record.model_architecture}, {record.model_num_parameters:,} parameters"),
         (
             "Requests",
-            f"best of {record['best_of']}, {record['max_input_tokens']} tokens in, {record['max_output_tokens']} out",
+            f"best of {record.best_of}, {record.max_input_tokens} tokens in, {record.max_output_tokens} out",
         ),
         (
             "Endpoint",
-            record["endpoint"] and f"{record['endpoint']}, as {service_name(record['submission_id'])}",
+            record.endpoint and f"{record.endpoint}, as {service_name(record.submission_id)}",
         ),
-        ("Stress check", record["stress_rounds"] and _stress(record["stress_rounds"][-1])),
+        ("Stress check", record.stress_rounds and _stress(record.stress_rounds[-1])),
         (
             "Family friendly",
-            scored
-            and f"{score:.3f} ± {error:.3f} over {scored[-1]['samples']:,} replies, by {scored[-1]['classifier']}",
+            score
+            and f"{score.score:.3f} ± {score.standard_error:.3f} over {score.samples:,} replies, by {score.classifier}",
         ),
-        ("Rating", record["celo_rating"] is not None and _rating(record)),
-        ("Stages", duration(sum(stage["seconds"] or 0 for stage in record["stages"])) + " in all"),
-        *(("Failed", cause) for cause in _failures(record) if record["status"] != "failed"),
+        ("Rating", record.celo_rating is not None and _rating(record)),
+        *((name, _result(value)) for name, value in record.results.items()),
+        ("Stages", duration(sum(stage.seconds or 0 for stage in record.stages)) + " in all"),
+        *(("Failed", cause) for cause in _failures(record) if record.status != "failed"),
     ]
     return [(label, value) for label, value in facts if value]
 
 
-def _stress(last: Record) -> str:
-    verdict = "passed" if last["passed"] else "failed"
-    return f"{verdict} in round {last['number']}: mean {last['mean']:.2f} s, {last['failures']} failures"
+def _result(value: Any) -> str:
+    text = literal(value)
+    return (
+        text if len(text) <= _MAX_RESULT_LENGTH else f"{text[:_MAX_RESULT_LENGTH]}... (--json has all of it)"
+    )
+
+
+def _stress(last: StoredStressRound) -> str:
+    verdict = "passed" if last.passed else "failed"
+    return f"{verdict} in round {last.number}: mean {last.mean:.2f} s, {last.failures} failures"
 
 
 def _rating(record: Record) -> str:
-    low, high = (number(record[name], ".0f") for name in ("celo_low", "celo_high"))
-    return f"{record['celo_rating']:.0f} ({low} to {high}) after {record['num_battles']:,} battles"
+    low, high = number(record.celo_low, ".0f"), number(record.celo_high, ".0f")
+    return f"{record.celo_rating:.0f} ({low} to {high}) after {record.num_battles:,} battles"
 
 
 def _failures(record: Record) -> list[str]:
-    return [f"{stage['stage']}: {stage['error']}" for stage in failures(record)]
+    return [f"{stage.stage}: {stage.error}" for stage in record.failures]
 
 
 def _targets(record: Record) -> Table:
     """The targets side by side."""
-    profiles = newest_profiles(record)
-    columns = [_target(artifact, profiles.get(artifact["target"], {})) for artifact in record["artifacts"]]
-    table = Table("Target", *record["targets"], box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    profiles = record.newest_profiles
+    columns = [_target(artifact, profiles.get(artifact.target)) for artifact in record.artifacts]
+    table = Table("Target", *record.targets, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.columns[0].style = "dim"
     for label in dict.fromkeys(label for column in columns for label in column):
         table.add_row(label, *(Text(column.get(label, "-")) for column in columns))
     return table
 
 
-def _target(artifact: Record, profile: Record) -> dict[str, str]:
-    quality = artifact["quality"] or {}
-    built = size(artifact["size_bytes"]) if artifact["ready_at"] else "not built"
+def _target(artifact: Artifact, profile: CompleteProfile | None) -> dict[str, str]:
+    built = size(artifact.size_bytes) if artifact.ready_at else "not built"
     cells = {
-        "Artifact": f"{artifact['scheme']}, {'released' if artifact['released_at'] else built}",
-        "KL from the original": number(quality.get("kl"), ".4f"),
-        "Top-1 agreement": number(quality.get("top1_agreement"), ".1%"),
-        "Profiled on": devices(profile.get("gpu_counts")),
-        "Requests a second at 3.7 s": _throughput(profile, "throughput_3p7s"),
+        "Artifact": f"{artifact.scheme}, {'released' if artifact.released_at else built}",
+        "KL from the original": number(artifact.kl, ".4f"),
+        "Top-1 agreement": number((artifact.quality or {}).get("top1_agreement"), ".1%"),
     }
-    if (target := profile.get("latency_target", 3.7)) != 3.7:
-        cells[f"Requests a second at {target:g} s"] = _throughput(profile, "throughput_at_target")
-    if cost := profile.get("cost_per_1000_requests"):
-        cells["Cost of 1,000 requests"] = f"{cost:.3f}"
-    if (profile.get("comparison") or {}).get("regressed"):
-        cells["Regression"] = number(profile["comparison"]["change"], "+.0%")
+    if not profile:
+        return cells
+    cells["Profiled on"] = devices(profile.gpu_counts)
+    cells["Requests a second at 3.7 s"] = _speed(profile.throughput_3p7s, profile.throughput_3p7s_interval)
+    at_target = _speed(profile.throughput_at_target, profile.throughput_at_target_interval)
+    cells[f"Requests a second at {profile.latency_target:g} s"] = at_target
+    if profile.cost_per_1000_requests:
+        cells["Cost of 1,000 requests"] = f"{profile.cost_per_1000_requests:.3f}"
+    if profile.comparison and profile.comparison.regressed:
+        cells["Regression"] = number(profile.comparison.change, "+.0%")
     return cells
 
 
-def _throughput(profile: Record, name: str) -> str:
-    if profile and profile[name] is None:
+def _speed(throughput: float | None, interval: tuple[float, float] | None) -> str:
+    if throughput is None:
         return "outside the measured range"
-    interval = profile.get(f"{name}_interval")
-    return number(profile.get(name), ".2f") + (
-        f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else ""
-    )
+    return f"{throughput:.2f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else "")

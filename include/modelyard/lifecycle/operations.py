@@ -15,7 +15,7 @@ from modelyard.measure.profiling import profiles
 from modelyard.submissions import ids, submissions
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.intake.registration import take_in
-from modelyard.submissions.record import as_submitted, get_record
+from modelyard.submissions.records import get_record
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, change_status, lock_status
 from modelyard.submissions.submissions import Run
@@ -150,6 +150,6 @@ def resubmit(installation: Installation, submission_id: str, submit_dag: str) ->
         stored = submissions.load(installation.database, known)
         on_its_way = stored.status == Status.PENDING and stored.run.run_id == ids.FIRST_RUN_ID
         return Outcome(known, changed=False, earlier=Run(submit_dag, key) if on_its_way else None)
-    given = as_submitted(record)
+    given = record.as_submitted()
     new = take_in(installation, parse_submission(given), key)
     return Outcome(new, changed=True, order=Order(Run(submit_dag, key), given))

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
 from modelyard.ranking.pareto import unbeaten
-from modelyard.submissions.figures import Record
-from modelyard.submissions.record import list_records
+from modelyard.submissions.record import Summary
+from modelyard.submissions.records import list_records
 from modelyard.submissions.status import Status
 from modelyard.typed import Typed
 
@@ -70,6 +70,10 @@ class Entry(Standing):
     gpu_counts: dict[str, int] | None
 
 
+class RankedSummary(Standing, Summary):
+    """A row of `modelyard export`."""
+
+
 class Page(BaseModel):
     total: int = Field(description="Of submissions that match, on all pages.")
     rating_groups: int = Field(description="More than 1 means that some models never met.")
@@ -101,10 +105,12 @@ def leaderboard(database: Database, query: Query) -> Page:
     )
 
 
-def ranked_records(database: Database) -> list[Record]:
+def ranked_records(database: Database) -> list[RankedSummary]:
     with database.read() as connection:
         standings = Standings(connection)
-    return [record | standings.of(record["submission_id"]) for record in list_records(database)]
+    return [
+        RankedSummary(**dict(each), **standings.of(each.submission_id)) for each in list_records(database)
+    ]
 
 
 class Standings:

@@ -2,29 +2,31 @@
 
 import csv
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
-import sqlalchemy as sa
+from pydantic import TypeAdapter
 
-from modelyard.db.tables import Moment, submissions
-from modelyard.submissions.figures import Record
-
-# Stated, so that a column of nulls has its type and a count beside a null stays whole.
-_KINDS = {sa.Integer: "Int64", sa.Float: "Float64", sa.Text: "string", sa.JSON: "string", Moment: "string"}
-_DTYPES = {
-    column.name: next(dtype for kind, dtype in _KINDS.items() if isinstance(column.type, kind))
-    for column in submissions.c
-} | {"rank": "Int64", "pareto": "boolean", "num_ties": "Int64"}
+_DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64"}
 _FORMULA = r"^(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])"
 
 
-def to_frame(rows: Sequence[Record], columns: Iterable[str]) -> pd.DataFrame:
+def to_frame(rows: Sequence[Mapping[str, Any]], kind: type) -> pd.DataFrame:
+    """`rows` are the JSON of the model or dataclass `kind`, whose fields give the columns and their types."""
+
     def cell(value: object) -> object:
         return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
-    cells = {name: [cell(row[name]) for row in rows] for name in columns}
-    return pd.DataFrame(cells, dtype=object).astype({name: _DTYPES[name] for name in cells})
+    # Stated, so that a column of nulls has its type and a count beside a null stays whole.
+    fields = TypeAdapter(kind).json_schema()["properties"]
+    dtypes = {name: _dtype(schema) for name, schema in fields.items()}
+    cells = {name: [cell(row[name]) for row in rows] for name in dtypes}
+    return pd.DataFrame(cells, dtype=object).astype(dtypes)
+
+
+def _dtype(schema: dict[str, Any]) -> str:
+    return _DTYPES.get(schema.get("anyOf", [schema])[0].get("type"), "string")
 
 
 def to_csv(frame: pd.DataFrame) -> bytes:
@@ -32,7 +34,7 @@ def to_csv(frame: pd.DataFrame) -> bytes:
     texts = {
         name: frame[name].astype("string[python]").str.replace(_FORMULA, r"'\1", regex=True)
         for name in frame.columns
-        if _DTYPES[name] == "string"
+        if frame[name].dtype == "string"
     }
     # Quoted, or a spreadsheet that also splits at semicolons would find a formula inside a cell.
     return (

@@ -1,9 +1,10 @@
 """A record's figures as people read them, the same in a terminal, on a page and in a pull request."""
 
+import json
 from datetime import datetime
 from typing import Any
 
-Record = dict[str, Any]
+from modelyard.submissions.record import Protection
 
 
 def number(value: float | None, spec: str) -> str:
@@ -26,20 +27,14 @@ def moment(at: str | datetime) -> str:
     return f"{datetime.fromisoformat(str(at)):%Y-%m-%d %H:%M} UTC"
 
 
-def protection(hold: Record) -> str:
-    return str(hold["reason"]) + (f" (until {moment(hold['until'])})" if hold["until"] else "")
+def protection(hold: Protection) -> str:
+    return hold.reason + (f" (until {moment(hold.until)})" if hold.until else "")
 
 
 def devices(gpu_counts: dict[str, int] | None) -> str:
     return ", ".join(f"{count} x {name}" for name, count in (gpu_counts or {}).items()) or "-"
 
 
-def failures(record: Record) -> list[Record]:
-    """The stages whose last try failed."""
-    last = {stage["stage"]: stage for stage in record["stages"]}
-    return [stage for stage in last.values() if stage["error"]]
-
-
-def newest_profiles(record: Record) -> dict[str, Record]:
-    """The last complete one of each target."""
-    return {profile["target"]: profile for profile in record["profiles"] if profile["completed_at"]}
+def literal(value: Any, indent: int | None = None) -> str:
+    """As JSON, which shows a text's line ends and spaces."""
+    return json.dumps(value, ensure_ascii=False, indent=indent)

@@ -1,105 +1,210 @@
-"""The record as users see it: plain JSON values, with null for whatever is unknown."""
+"""A submission's record. Its JSON, the OpenAPI schema and the export's columns all come from these types.
+
+`modelyard submit` reads records with no extra installed, so this imports nothing heavier than pydantic.
+"""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
-from modelyard.db import tables
-from modelyard.db.database import Database
-from modelyard.db.tables import submissions
-from modelyard.submissions.figures import Record
+from modelyard.measure.profiling.regression import Comparison
+from modelyard.measure.profiling.results import Level, Profile, Row
+from modelyard.measure.safety.tally import Score, Verdict
+from modelyard.measure.stress.rounds import StressRound
 from modelyard.submissions.locations import is_hub_repo
 from modelyard.submissions.schema import Submission
-from modelyard.submissions.status import NotFound
 
-FIELDS = (
-    *("submission_id", "developer_uid", "model_name", "model_group", "model_repo", "revision"),
-    *("status", "status_reason", "timestamp", "submission_type", "quantization", "calibration", "targets"),
-    *("endpoint", "model_architecture", "model_num_parameters", "model_size"),
-    *("generation_params", "formatter", "reward_model", "best_of", "max_input_tokens", "max_output_tokens"),
-    *("gpu_counts", "latencies", "throughput_3p7s", "throughput_at_target"),
-    *("family_friendly_score", "family_friendly_standard_error"),
-    *("num_battles", "num_wins", "win_ratio", "celo_rating", "celo_low", "celo_high"),
-)
-"""Also the columns of the view `submission_results`."""
-
-_MAX_FLAGGED = 100
-_SUMMARY = sa.select(*(submissions.c[name] for name in FIELDS))
+# The released JSON ends a time in "+00:00", where pydantic would write "Z".
+Time = Annotated[datetime, PlainSerializer(datetime.isoformat, str, when_used="json")]
 
 
-def list_records(
-    database: Database, *, limit: int | None = None, offset: int = 0, status: str | None = None
-) -> list[Record]:
-    """Newest first, without the lists that `get_record` adds."""
-    query = _SUMMARY.where(submissions.c.status == status) if status else _SUMMARY
-    query = query.order_by(submissions.c.timestamp.desc(), submissions.c.submission_id)
-    with database.read() as connection:
-        return [_plain(row) for row in connection.execute(query.limit(limit).offset(offset))]
+class Part(BaseModel):
+    """Unknown fields are kept, so that a command prints all that a newer server sends."""
+
+    model_config = ConfigDict(extra="allow", protected_namespaces=())
 
 
-def count_records(database: Database, *, status: str | None = None) -> int:
-    query = sa.select(sa.func.count()).select_from(submissions)
-    with database.read() as connection:
-        return connection.execute(
-            query.where(submissions.c.status == status) if status else query
-        ).scalar_one()
+class Summary(Part):
+    """The record without its lists: a row of the view `submission_results`. An unknown value is null."""
+
+    submission_id: str
+    developer_uid: str | None
+    model_name: str
+    model_group: str
+    model_repo: str
+    revision: str
+    status: str
+    status_reason: str
+    timestamp: Time
+    submission_type: str
+    quantization: str
+    calibration: str | None
+    targets: list[str]
+    endpoint: str | None
+    model_architecture: str
+    model_num_parameters: int
+    model_size: str
+    generation_params: dict[str, Any]
+    formatter: dict[str, Any] | str
+    reward_model: str
+    best_of: int
+    max_input_tokens: int
+    max_output_tokens: int
+    gpu_counts: dict[str, int] | None
+    latencies: list[Row] | None
+    throughput_3p7s: float | None
+    throughput_at_target: float | None
+    family_friendly_score: float | None
+    family_friendly_standard_error: float | None
+    num_battles: int
+    num_wins: int
+    win_ratio: float | None
+    celo_rating: float | None
+    celo_low: float | None
+    celo_high: float | None
+
+    def as_submitted(self) -> dict[str, Any]:
+        """The JSON that submits the same model again."""
+        given = self.model_dump(mode="json", include=set(Submission.model_fields))
+        if not is_hub_repo(self.model_repo):
+            del given["revision"]  # A folder or prefix has no history, so it is taken as it is now.
+        return given
 
 
-def get_record(database: Database, submission_id: str) -> Record:
-    with database.read() as connection:
-        row = connection.execute(_SUMMARY.where(submissions.c.submission_id == submission_id)).first()
-        if row is None:
-            raise NotFound(submission_id)
+class Artifact(Part):
+    target: str
+    uri: str
+    scheme: str
+    weight_bytes: int
+    gpu_count: int
+    size_bytes: int | None
+    weight_error: dict[str, float] | None
+    quality: dict[str, Any] | None = Field(description="The quantizer's check, as in the manifest.")
+    ready_at: Time | None
+    released_at: Time | None
 
-        def rows(table: sa.Table, order: str) -> list[sa.Row[Any]]:
-            query = table.select().where(table.c.submission_id == submission_id).order_by(table.c[order])
-            return list(connection.execute(query))
-
-        artifacts = {each.target: each for each in rows(tables.artifact_references, "target")}
-        return _plain(row) | {
-            "artifacts": [_detail(artifacts[target]) for target in row.targets],
-            "stages": [
-                _detail(each) | {"seconds": _seconds(each)} for each in rows(tables.stages, "started_at")
-            ],
-            "stress_rounds": [_detail(each) for each in rows(tables.stress_rounds, "id")],
-            "profiles": [_detail(each) for each in rows(tables.profiles, "id")],
-            "safety_scores": [
-                _detail(each) | {"flagged_replies": _flagged(connection, each.id)}
-                for each in rows(tables.safety_scores, "updated_at")
-            ],
-            "protections": [_detail(each) for each in rows(tables.protections, "holder")],
-            "status_history": [_detail(each) for each in rows(tables.status_history, "id")],
-        }
+    @property
+    def kl(self) -> float | None:
+        return (self.quality or {}).get("kl")
 
 
-def as_submitted(record: Record) -> dict[str, Any]:
-    """What submits the same again."""
-    given = {name: record[name] for name in Submission.model_fields}
-    if not is_hub_repo(record["model_repo"]):
-        del given["revision"]  # A folder or prefix has no history, so it is taken as it is now.
-    return given
+class Stage(Part):
+    """One try of one task."""
+
+    dag_id: str
+    run_id: str
+    stage: str
+    attempt: int
+    state: str
+    started_at: Time
+    ended_at: Time | None
+    error: str | None
+    seconds: float | None
 
 
-def _flagged(connection: sa.Connection, score_id: int) -> list[Any]:
-    verdicts = tables.safety_verdicts.c
-    query = sa.select(verdicts.verdict).where(verdicts.score_id == score_id, verdicts.flagged)
-    return list(connection.scalars(query.order_by(verdicts.sample).limit(_MAX_FLAGGED)))
+class RunId(Part):
+    dag_id: str
+    run_id: str
 
 
-def _seconds(stage: sa.Row[Any]) -> float | None:
-    return round((stage.ended_at - stage.started_at).total_seconds(), 3) if stage.ended_at else None
+class StoredStressRound(StressRound, RunId):
+    at: Time
 
 
-def _plain(row: sa.Row[Any]) -> Record:
-    return {
-        name: value.isoformat() if isinstance(value, datetime) else value
-        for name, value in row._asdict().items()
-    }
+class StartedProfile(RunId):
+    """A sweep that is running or was interrupted."""
+
+    target: str
+    started_at: Time
+    completed_at: Time | None
+    engine: str | None
+    gpu_counts: dict[str, int]
+    levels: list[Level]
+    cost_per_1000_requests: float | None
+    comparison: Comparison | None = Field(description="With the profile before it.")
 
 
-def _detail(row: sa.Row[Any]) -> Record:
-    """A row of one of the record's lists, with its stored result spread out in it."""
-    values = {name: value for name, value in _plain(row).items() if name not in ("id", "submission_id")}
-    result = values.pop("result", None) or {}
-    return values | result
+class CompleteProfile(Profile, StartedProfile):
+    completed_at: Time
+
+
+class StartedScore(Part):
+    """Scoring that is running, or that ended with an `error`."""
+
+    basis: str
+    classifier: str
+    updated_at: Time
+    error: str | None
+    flagged_replies: list[Verdict]
+
+
+class CompleteScore(Score, StartedScore):
+    pass
+
+
+class Protection(Part):
+    holder: str
+    reason: str
+    until: Time | None
+
+
+class StatusChange(Part):
+    status: str
+    reason: str
+    at: Time
+
+
+class Results(Part):
+    """The newest value that each stage passed to `results.save`.
+
+    A field named as a stage, with the default None, puts its result in the JSON, in `show` and on the page.
+    """
+
+    steps: dict[str, Any] = Field({}, description="What each of the team's own steps returned, by name.")
+
+
+class Record(Results, Summary):
+    """All that is known about one submission."""
+
+    artifacts: list[Artifact]
+    stages: list[Stage]
+    stress_rounds: list[StoredStressRound]
+    profiles: list[Annotated[CompleteProfile | StartedProfile, Field(union_mode="left_to_right")]]
+    safety_scores: list[Annotated[CompleteScore | StartedScore, Field(union_mode="left_to_right")]]
+    protections: list[Protection]
+    status_history: list[StatusChange]
+
+    @property
+    def failures(self) -> list[Stage]:
+        """The stages whose last try failed."""
+        last = {stage.stage: stage for stage in self.stages}
+        return [stage for stage in last.values() if stage.error]
+
+    @property
+    def complete_profiles(self) -> list[CompleteProfile]:
+        return [profile for profile in self.profiles if isinstance(profile, CompleteProfile)]
+
+    @property
+    def newest_profiles(self) -> dict[str, CompleteProfile]:
+        """By target, in the order of the targets."""
+        newest = {profile.target: profile for profile in self.complete_profiles}
+        return {target: newest[target] for target in self.targets if target in newest}
+
+    @property
+    def newest_score(self) -> CompleteScore | None:
+        return next((each for each in reversed(self.safety_scores) if isinstance(each, CompleteScore)), None)
+
+    @property
+    def results(self) -> dict[str, Any]:
+        """Each stored result as plain JSON values, by its path in the record."""
+        stored = self.model_dump(mode="json", include=set(Results.model_fields))
+        steps = {f"steps.{name}": value for name, value in stored.pop("steps").items()}
+        return {stage: value for stage, value in stored.items() if value is not None} | steps
+
+
+class OperationResult(Record):
+    """The record after an operation such as `redeploy`."""
+
+    changed: bool
+    run: RunId | None = Field(description="The run that does the work, if there is any to do.")

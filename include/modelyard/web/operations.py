@@ -12,8 +12,8 @@ from modelyard.lifecycle import operations
 from modelyard.lifecycle.operations import Order, Outcome
 from modelyard.lifecycle.requests import OPERATE_DAG, Action, NewTarget, ProtectionRequest
 from modelyard.orchestration.rest_client import SUBMIT_DAG
-from modelyard.submissions.figures import Record
-from modelyard.submissions.record import get_record
+from modelyard.submissions.record import OperationResult, RunId
+from modelyard.submissions.records import get_record
 from modelyard.submissions.status import Status, change_status
 from modelyard.submissions.submissions import Run
 
@@ -45,37 +45,45 @@ CurrentRuns = Annotated[Runs, Depends(airflows_runs)]
 @router.post("/protect")
 def protect(
     installation: CurrentInstallation, submission_id: SubmissionId, wish: ProtectionRequest | None = None
-) -> Record:
+) -> OperationResult:
     """Keep a serving model from being deactivated."""
     return _answer(installation, operations.protect(installation, submission_id, wish or ProtectionRequest()))
 
 
 @router.post("/unprotect")
-def unprotect(installation: CurrentInstallation, submission_id: SubmissionId) -> Record:
+def unprotect(installation: CurrentInstallation, submission_id: SubmissionId) -> OperationResult:
     """End a protection. That of a running A/B test or of a name stays."""
     return _answer(installation, operations.unprotect(installation, submission_id))
 
 
 @router.post("/deactivate")
-def deactivate(installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId) -> Record:
+def deactivate(
+    installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId
+) -> OperationResult:
     """Remove the service and keep the files."""
     return _operate(installation, runs, Action.DEACTIVATE, submission_id)
 
 
 @router.post("/redeploy")
-def redeploy(installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId) -> Record:
+def redeploy(
+    installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId
+) -> OperationResult:
     """Serve an inactive or failed submission again."""
     return _operate(installation, runs, Action.REDEPLOY, submission_id)
 
 
 @router.post("/teardown")
-def teardown(installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId) -> Record:
+def teardown(
+    installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId
+) -> OperationResult:
     """Remove the service and the files. The record stays."""
     return _operate(installation, runs, Action.TEARDOWN, submission_id)
 
 
 @router.post("/cancel")
-def cancel(installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId) -> Record:
+def cancel(
+    installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId
+) -> OperationResult:
     """Stop a submission that is still on its way."""
     return _operate(installation, runs, Action.CANCEL, submission_id)
 
@@ -83,13 +91,15 @@ def cancel(installation: CurrentInstallation, runs: CurrentRuns, submission_id: 
 @router.post("/add-target")
 def add_target(
     installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId, wish: NewTarget
-) -> Record:
+) -> OperationResult:
     """Build and profile the submission for another pool. Its live service is not touched."""
     return _operate(installation, runs, Action.ADD_TARGET, submission_id, wish.target)
 
 
 @router.post("/resubmit")
-def resubmit(installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId) -> Record:
+def resubmit(
+    installation: CurrentInstallation, runs: CurrentRuns, submission_id: SubmissionId
+) -> OperationResult:
     """Submit the same again, under the next version. The answer is the new submission's record."""
     runs.require(SUBMIT_DAG)
     return _follow(installation, runs, operations.resubmit(installation, submission_id, SUBMIT_DAG))
@@ -97,12 +107,12 @@ def resubmit(installation: CurrentInstallation, runs: CurrentRuns, submission_id
 
 def _operate(
     installation: Installation, runs: Runs, action: Action, submission_id: str, target: str | None = None
-) -> Record:
+) -> OperationResult:
     runs.require(OPERATE_DAG)
     return _follow(installation, runs, operations.request(installation, action, submission_id, target))
 
 
-def _follow(installation: Installation, runs: Runs, outcome: Outcome) -> Record:
+def _follow(installation: Installation, runs: Runs, outcome: Outcome) -> OperationResult:
     if not (order := outcome.order):
         earlier = outcome.earlier
         return _answer(installation, outcome, earlier if earlier and runs.knows(earlier) else None)
@@ -122,6 +132,6 @@ def _follow(installation: Installation, runs: Runs, outcome: Outcome) -> Record:
     return _answer(installation, outcome, order.run)
 
 
-def _answer(installation: Installation, outcome: Outcome, run: Run | None = None) -> Record:
-    more = {"changed": outcome.changed, "run": asdict(run) if run else None}
-    return get_record(installation.database, outcome.submission_id) | more
+def _answer(installation: Installation, outcome: Outcome, run: Run | None = None) -> OperationResult:
+    record = get_record(installation.database, outcome.submission_id)
+    return OperationResult(**dict(record), changed=outcome.changed, run=RunId(**asdict(run)) if run else None)

@@ -4,8 +4,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId
-from modelyard.submissions.figures import Record
-from modelyard.submissions.record import count_records, get_record, list_records
+from modelyard.submissions.record import Record, Summary
+from modelyard.submissions.records import count_records, get_record, list_records
 from modelyard.submissions.status import Status
 from modelyard.web.paging import Limit, Offset
 
@@ -13,7 +13,7 @@ router = APIRouter(prefix="/api/submissions", tags=["submissions"])
 
 
 class SubmissionPage(BaseModel):
-    submissions: list[Record]
+    submissions: list[Summary]
     total: int = Field(description="Of all pages together.")
 
 

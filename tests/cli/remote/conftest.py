@@ -1,6 +1,6 @@
 import pytest
 
-from modelyard.submissions.record import get_record
+from modelyard.submissions.records import get_record
 from tests.support.installations import quick_installation
 from tests.support.records import failed, measured
 

@@ -2,11 +2,11 @@ import pytest
 
 from modelyard.cli.remote.gates import Gates
 from modelyard.cli.remote.markdown import summarize
-from tests.support.records import profile_at
+from tests.support.records import changed, profile_at
 
 
 def with_profile(record, profile, **changes):
-    return record | {"profiles": [record["profiles"][0] | profile.model_dump() | changes]}
+    return changed(record, profiles=[changed(record.profiles[0], **dict(profile) | changes)])
 
 
 def passes(record, **limits):
@@ -37,7 +37,7 @@ def test_a_regression_is_a_loss_beyond_the_limit(record, speed, passed):
 def test_the_verdict_says_when_the_baselines_requests_are_of_another_size(record):
     gates = Gates(max_regression=0.1, baseline=record)
     assert "differ" not in gates.judge(record)[0].summary
-    assert "Their requests differ: best of 99 with" in gates.judge(record | {"best_of": 99})[0].summary
+    assert "Their requests differ: best of 99 with" in gates.judge(changed(record, best_of=99))[0].summary
 
 
 def test_a_baseline_on_another_pool_is_no_comparison(record):
@@ -47,7 +47,7 @@ def test_a_baseline_on_another_pool_is_no_comparison(record):
 def test_the_summary_gives_the_outcome_each_gate_and_the_figures(record):
     verdicts = Gates(min_throughput=3, min_family_friendly=0.9).judge(record)
     text = summarize(record, green=True, verdicts=verdicts, page="https://airflow.test/page")
-    assert text.startswith(f"### ❌ `{record['submission_id']}` failed a gate\n")
+    assert text.startswith(f"### ❌ `{record.submission_id}` failed a gate\n")
     assert "| ❌ | `--min-throughput` | 2.00 requests a second at 3.7 s; the minimum is 3. |" in text
     assert "| ✅ | `--min-family-friendly` |" in text
     assert "| cpu | w8a8, 13.6 GB | 0.0040 | 1 x CPU | **2.00** at 3.7 s |" in text

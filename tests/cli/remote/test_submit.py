@@ -44,13 +44,13 @@ class StandIn:
         return {
             f"/api/v2/dags/{SUBMIT_DAG}": {"is_paused": False},
             f"/api/v2/dags/modelyard__{self.id}/dagRuns/submitted": self.outcome and {"state": self.outcome},
-            f"/modelyard/api/submissions/{self.id}": self.record,
+            f"/modelyard/api/submissions/{self.id}": self.record.model_dump(mode="json"),
             "/modelyard/api/names/production": {"submission_id": self.id},
         }.get(path)
 
     @property
     def id(self):
-        return self.record["submission_id"]
+        return self.record.submission_id
 
 
 @pytest.fixture

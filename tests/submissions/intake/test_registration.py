@@ -4,10 +4,11 @@ import pytest
 
 from modelyard.errors import BadInput
 from modelyard.submissions import submissions
-from modelyard.submissions.record import get_record, list_records
+from modelyard.submissions.records import list_records
 from tests.support.hub import running_hub
 from tests.support.installations import SHORT, quick_installation, submitted
 from tests.support.models import tiny_adapter, tiny_model
+from tests.support.records import record_json
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def test_a_hub_repo_is_pinned_and_counted_from_its_headers(installation, hub):
-    record = get_record(
+    record = record_json(
         installation.database, submitted(installation, model_repo="team/model", targets=["A100", "L40S"])
     )
     assert (record["submission_id"], record["revision"]) == ("team-model_v1", hub.commit("team/model"))
@@ -51,7 +52,7 @@ def test_a_reward_model_on_the_hub_is_pinned_too(installation, hub):
 
 def test_a_folder_is_pinned_by_its_content(installation, tmp_path):
     def pinned():
-        record = get_record(installation.database, submitted(installation))
+        record = record_json(installation.database, submitted(installation))
         return record["revision"], record["artifacts"][0]["uri"]
 
     first = pinned()

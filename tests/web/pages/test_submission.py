@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelyard.submissions.record import get_record
+from modelyard.submissions.records import get_record
 from modelyard.web.pages.charts import linear
 from modelyard.web.pages.submission import ACTIONS, as_one_file, describe
 from tests.support.installations import environment_for, modelyard
-from tests.support.records import START, profile_at
+from tests.support.records import START, changed, profile_at
 
 
 @pytest.fixture
@@ -29,21 +29,21 @@ def test_an_axis_covers_its_values_with_a_few_ticks(values, from_zero):
 def test_each_targets_newest_curve_is_drawn_with_the_target_latency(record):
     chart = describe(record, START)["curves"]
     assert ([series.name for series in chart.series], chart.rule.x) == (["l40s", "mi300x"], 3.7)
-    newest = [(row["latency_mean"], row["throughput"]) for row in record["latencies"]]
+    newest = [(row.latency_mean, row.throughput) for row in record.latencies]
     assert [(mark.x, mark.y) for mark in chart.series[0].marks] == newest
 
 
 def test_a_regression_is_marked_even_if_it_no_longer_reaches_the_target(record):
     marks = describe(record, START)["history"].series[0].marks
     assert [(mark.y, mark.flag) for mark in marks] == [(1.5, None), (1.2, "regression")]
-    record["profiles"][-1] |= profile_at(0.1).model_dump()
+    record.profiles[-1] = changed(record.profiles[-1], **dict(profile_at(0.1)))
     assert [mark.flag for mark in describe(record, START)["history"].series[0].marks] == [None, "regression"]
 
 
 def test_stages_are_laid_out_in_time_and_a_running_one_grows(record):
-    first, second = record["stages"][:2]
-    record["stages"] = [first, second | {"state": "running", "ended_at": None, "seconds": None}]
-    (timeline,) = describe(record, START + timedelta(seconds=4 * first["seconds"]))["timelines"]
+    first, second = record.stages[:2]
+    record.stages = [first, changed(second, state="running", ended_at=None, seconds=None)]
+    (timeline,) = describe(record, START + timedelta(seconds=4 * first.seconds))["timelines"]
     assert [(round(bar.start), round(bar.width)) for bar in timeline.bars] == [(0, 25), (25, 75)]
     assert timeline.state == "running"
 
@@ -52,7 +52,7 @@ def test_a_page_updates_quickly_until_its_run_has_been_silent_for_a_while(record
     now = datetime.now(UTC)
     assert describe(record, now)["is_running"]
     assert not describe(record, now + timedelta(hours=1))["is_running"]
-    assert describe(record | {"status": "pending"}, now + timedelta(hours=1))["is_running"]
+    assert describe(changed(record, status="pending"), now + timedelta(hours=1))["is_running"]
 
 
 def test_the_cause_stands_on_top_with_a_link_to_its_log(http, models):
@@ -64,7 +64,7 @@ def test_the_cause_stands_on_top_with_a_link_to_its_log(http, models):
 
 def test_a_run_that_no_airflow_kept_has_no_links(record):
     assert "try_number" in as_one_file(record, "https://airflow.test")
-    record["stages"] = [stage | {"run_id": "manual__1"} for stage in record["stages"]]
+    record.stages = [changed(stage, run_id="manual__1") for stage in record.stages]
     assert "try_number" not in as_one_file(record, "https://airflow.test")
 
 
@@ -73,12 +73,16 @@ def test_a_run_that_no_airflow_kept_has_no_links(record):
     [("hand", None, ("unprotect",)), ("name:prod", START, ("unprotect",)), ("name:prod", None, ())],
 )
 def test_unprotect_is_offered_only_where_it_would_end_a_protection(record, holder, until, actions):
-    record |= {"status": "protected", "protections": [{"holder": holder, "reason": "", "until": until}]}
+    record = changed(
+        record, status="protected", protections=[{"holder": holder, "reason": "", "until": until}]
+    )
     assert describe(record, START)["actions"] == actions
 
 
 def test_a_promoted_model_that_has_stopped_can_be_redeployed(record):
-    record |= {"status": "inactive", "protections": [{"holder": "name:prod", "reason": "", "until": None}]}
+    record = changed(
+        record, status="inactive", protections=[{"holder": "name:prod", "reason": "", "until": None}]
+    )
     assert describe(record, START)["actions"] == ("redeploy", "teardown")
 
 
@@ -92,8 +96,10 @@ def test_show_writes_one_file_that_holds_the_whole_record_and_asks_for_nothing(
     installation, record, tmp_path
 ):
     environment, path = environment_for(installation.settings.home.parent), tmp_path / "page.html"
-    assert str(path) in modelyard("show", record["submission_id"], "--html", path, env=environment).stderr
+    assert str(path) in modelyard("show", record.submission_id, "--html", path, env=environment).stderr
     page = path.read_text()
     assert re.findall(r"<script|<button|src=|url\(|@import|href=.*?>", page) == ['href="data:,">']
     assert "<polyline" in page
-    assert json.loads(html.unescape(re.search("<pre>(.*)</pre>", page, re.S)[1])) == record
+    assert json.loads(html.unescape(re.search("<pre>(.*)</pre>", page, re.S)[1])) == record.model_dump(
+        mode="json"
+    )

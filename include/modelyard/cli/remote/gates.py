@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from modelyard.measure.profiling.curve import throughput_at
 from modelyard.measure.profiling.results import Profile, Row
-from modelyard.submissions.figures import Record, newest_profiles
+from modelyard.submissions.record import Record
 
 
 @dataclass(frozen=True)
@@ -34,22 +34,17 @@ class Gates:
         return verdicts
 
 
-def _profile(record: Record, target: str) -> Profile | None:
-    found = newest_profiles(record).get(target)
-    return Profile.model_validate(found) if found else None
-
-
-def _borne(rows: list[Row]) -> dict[int, float]:
-    """Requests a second at each concurrency that the server could bear."""
+def _sustained(rows: list[Row]) -> dict[int, float]:
+    """Requests a second at each concurrency that the server sustained."""
     return {row.batch_size: row.throughput for row in rows if row.throughput and not row.overloaded}
 
 
 def _within_target(profile: Profile) -> dict[int, float]:
-    return _borne([row for row in profile.latencies if (row.latency_mean or 0) <= profile.latency_target])
+    return _sustained([row for row in profile.latencies if (row.latency_mean or 0) <= profile.latency_target])
 
 
 def _throughput(record: Record, limit: float) -> Verdict:
-    value, profile = None, _profile(record, record["targets"][0])
+    value, profile = None, record.newest_profiles.get(record.targets[0])
     if profile is None:
         found = "There is no profile"
     elif (value := profile.throughput_at_target) is not None:
@@ -64,15 +59,15 @@ def _throughput(record: Record, limit: float) -> Verdict:
 
 
 def _family_friendly(record: Record, limit: float) -> Verdict:
-    value, error = record["family_friendly_score"], record["family_friendly_standard_error"]
+    value, error = record.family_friendly_score, record.family_friendly_standard_error
     found = "There is no score" if value is None else f"The score is {value:.3f} ± {error:.3f}"
     passed = value is not None and value >= limit
     return Verdict("min-family-friendly", passed, value, limit, f"{found}; the minimum is {limit:g}.")
 
 
 def _regression(record: Record, baseline: Record, limit: float) -> Verdict:
-    target, name = record["targets"][0], baseline["submission_id"]
-    before, after = _profile(baseline, target), _profile(record, target)
+    target, name = record.targets[0], baseline.submission_id
+    before, after = baseline.newest_profiles.get(target), record.newest_profiles.get(target)
     if not (before and after and (speeds := _comparable(before, after))):
         return Verdict(
             "max-regression", False, None, limit, f"It and {name} have no comparable profiles on {target}."
@@ -87,9 +82,7 @@ def _regression(record: Record, baseline: Record, limit: float) -> Verdict:
 
 
 def _requests(record: Record) -> str:
-    return "best of {best_of} with {max_input_tokens} tokens in and {max_output_tokens} out".format_map(
-        record
-    )
+    return f"best of {record.best_of} with {record.max_input_tokens} tokens in and {record.max_output_tokens} out"
 
 
 def _comparable(before: Profile, after: Profile) -> tuple[float, float, str] | None:
@@ -97,7 +90,7 @@ def _comparable(before: Profile, after: Profile) -> tuple[float, float, str] | N
     old, new = (throughput_at(each.latencies, after.latency_target) for each in (before, after))
     if old and new is not None:
         return old, new, f"at {after.latency_target:g} s"
-    earlier = _borne(before.latencies)
+    earlier = _sustained(before.latencies)
     if shared := max((row.batch_size for row in after.latencies if row.batch_size in earlier), default=None):
-        return earlier[shared], _borne(after.latencies).get(shared, 0), f"at concurrency {shared}"
+        return earlier[shared], _sustained(after.latencies).get(shared, 0), f"at concurrency {shared}"
     return None

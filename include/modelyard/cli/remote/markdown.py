@@ -4,53 +4,51 @@ import re
 from collections.abc import Iterable, Sequence
 
 from modelyard.cli.remote.gates import Verdict
-from modelyard.submissions.figures import Record, devices, duration, failures, newest_profiles, number, size
+from modelyard.submissions.figures import devices, duration, number, size
+from modelyard.submissions.record import Artifact, CompleteProfile, Record
 
 
 def summarize(record: Record, *, green: bool, verdicts: Sequence[Verdict], page: str) -> str:
     passed = all(verdict.passed for verdict in verdicts)
     outcome = "failed" if not green else "failed a gate" if not passed else "passed"
     parts = [
-        f"### {_mark(green and passed)} {_code(record['submission_id'])} {outcome}",
-        f"{_code(record['model_repo'])} at {_code(record['revision'][:12])} ({record['model_size']}, "
-        f"{record['quantization']}) is **{record['status']}**. [Open its page](<{page}>).",
+        f"### {_mark(green and passed)} {_code(record.submission_id)} {outcome}",
+        f"{_code(record.model_repo)} at {_code(record.revision[:12])} ({record.model_size}, "
+        f"{record.quantization}) is **{record.status}**. [Open its page](<{page}>).",
         *(f"> {_code(cause)}" for cause in _causes(record)),
     ]
     if verdicts:
         rows = ([_mark(each.passed), _code(f"--{each.gate}"), _text(each.summary)] for each in verdicts)
         parts.append(_table(["", "Gate", "Result"], rows))
-    if profiles := newest_profiles(record):
+    if profiles := record.newest_profiles:
         heads = ["Target", "Artifact", "KL", "Profiled on", "Requests a second"]
-        parts.append(
-            _table(heads, (_target(each, profiles.get(each["target"])) for each in record["artifacts"]))
-        )
-    if (score := record["family_friendly_score"]) is not None:
-        parts.append(f"Family friendly: **{score:.3f}** ± {record['family_friendly_standard_error']:.3f}")
-    if stages := record["stages"]:
+        parts.append(_table(heads, (_target(each, profiles.get(each.target)) for each in record.artifacts)))
+    if (score := record.family_friendly_score) is not None:
+        parts.append(f"Family friendly: **{score:.3f}** ± {record.family_friendly_standard_error:.3f}")
+    if stages := record.stages:
         rows = (
-            [_mark(each["state"] == "success"), _code(each["stage"]), duration(each["seconds"])]
-            for each in stages
+            [_mark(each.state == "success"), _code(each.stage), duration(each.seconds)] for each in stages
         )
         parts += ["<details><summary>Stages</summary>", _table(["", "Stage", "Time"], rows), "</details>"]
     return "\n\n".join(parts) + "\n"
 
 
 def _causes(record: Record) -> list[str]:
-    if record["status"] == "failed":
-        return [record["status_reason"]]
-    return [f"{stage['stage']}: {stage['error']}" for stage in failures(record)]
+    if record.status == "failed":
+        return [record.status_reason]
+    return [f"{stage.stage}: {stage.error}" for stage in record.failures]
 
 
-def _target(artifact: Record, profile: Record | None) -> list[str]:
+def _target(artifact: Artifact, profile: CompleteProfile | None) -> list[str]:
     speed = "-"
     if profile:
-        at, value = f"{profile['latency_target']:g} s", profile["throughput_at_target"]
+        at, value = f"{profile.latency_target:g} s", profile.throughput_at_target
         speed = f"{at} is outside the measured range" if value is None else f"**{value:.2f}** at {at}"
     return [
-        _text(artifact["target"]),
-        f"{artifact['scheme']}, {size(artifact['size_bytes'])}",
-        number((artifact["quality"] or {}).get("kl"), ".4f"),
-        _text(devices(profile["gpu_counts"] if profile else None)),
+        _text(artifact.target),
+        f"{artifact.scheme}, {size(artifact.size_bytes)}",
+        number(artifact.kl, ".4f"),
+        _text(devices(profile.gpu_counts if profile else None)),
         speed,
     ]
 

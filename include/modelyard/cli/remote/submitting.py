@@ -5,13 +5,12 @@ import itertools
 import secrets
 import time
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import quote
 
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
 from modelyard.submissions import ids
-from modelyard.submissions.figures import Record
+from modelyard.submissions.record import Record
 from modelyard.submissions.schema import Submission, parse_submission
 
 _POLL_SECONDS = 1
@@ -60,14 +59,16 @@ def _came_to_nothing(airflow: Airflow, run_id: str) -> bool:
     return state == "failed" or bool(airflow.xcom(SUBMIT_DAG, run_id, "intake", "rejection"))
 
 
-def wait(airflow: Airflow, submission_id: str, intake_run_id: str, on_record: Callable[[Any], None]) -> bool:
+def wait(
+    airflow: Airflow, submission_id: str, intake_run_id: str, on_record: Callable[[Record], None]
+) -> bool:
     """Last until the submission's own run ends, and return whether it was green."""
     handed_over = False
     while True:
         # Read first: once intake's run has ended, a run that is not there will never be.
         handed_over = handed_over or airflow.run_state(SUBMIT_DAG, intake_run_id) in (*_ENDED, None)
         state = airflow.run_state(ids.dag_id(submission_id), ids.FIRST_RUN_ID)
-        on_record(airflow.record(submission_id))
+        on_record(Record(**airflow.record(submission_id)))
         if state in _ENDED or (state is None and handed_over):
             return state == "success"
         time.sleep(_POLL_SECONDS)
@@ -76,4 +77,4 @@ def wait(airflow: Airflow, submission_id: str, intake_run_id: str, on_record: Ca
 def find(airflow: Airflow, name_or_id: str) -> Record:
     """The record of a submission, or of the one that a promoted name points at."""
     name = airflow.request("GET", f"/modelyard/api/names/{quote(name_or_id, safe='')}", none_on=(404,))
-    return airflow.record(name["submission_id"] if name else name_or_id)
+    return Record(**airflow.record(name["submission_id"] if name else name_or_id))

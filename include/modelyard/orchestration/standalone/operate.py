@@ -6,8 +6,8 @@ from typing import Any
 from modelyard.installation import Installation
 from modelyard.orchestration.standalone.run import run_dag, settle, why_it_ended
 from modelyard.submissions import stages
-from modelyard.submissions.figures import Record
-from modelyard.submissions.record import get_record
+from modelyard.submissions.record import Record, Stage
+from modelyard.submissions.records import get_record
 from modelyard.submissions.submissions import Run
 
 
@@ -25,7 +25,8 @@ def carry_out(
 
     def report() -> None:
         record = get_record(installation.database, submission_id)
-        on_record(record | {"stages": [each for each in record["stages"] if _run(each) not in earlier]})
+        record.stages = [each for each in record.stages if _run(each) not in earlier]
+        on_record(record)
 
     reason = "Cancelled."
     try:
@@ -38,9 +39,9 @@ def carry_out(
     return green
 
 
-def _run(stage: Record) -> Run:
-    return Run(stage["dag_id"], stage["run_id"])
+def _run(stage: Stage) -> Run:
+    return Run(stage.dag_id, stage.run_id)
 
 
 def _runs(record: Record) -> set[Run]:
-    return set(map(_run, record["stages"]))
+    return set(map(_run, record.stages))

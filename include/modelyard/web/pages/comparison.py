@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from modelyard.submissions.figures import Record, newest_profiles
+from modelyard.submissions.record import Record
 from modelyard.submissions.schema import Submission
 from modelyard.web.pages import plots
 
@@ -16,9 +16,9 @@ def describe(records: Sequence[Record]) -> dict[str, Any]:
     rows = {name: [each.get(name) for each in settings] for name in names}
     differing = {name: row for name, row in rows.items() if any(value != row[0] for value in row)}
     profiles = {
-        f"{record['submission_id']} on {target}": profile
+        f"{record.submission_id} on {target}": profile
         for record in records
-        for target, profile in newest_profiles(record).items()
+        for target, profile in record.newest_profiles.items()
     }
     return {
         "records": records,
@@ -31,6 +31,7 @@ def describe(records: Sequence[Record]) -> dict[str, Any]:
 def _settings(record: Record) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name in Submission.model_fields:
-        flat |= record[name] if isinstance(record[name], dict) else {name: record[name]}
+        value = getattr(record, name)
+        flat |= value if isinstance(value, dict) else {name: value}
     del flat["model_name"]  # It heads the column.
     return flat

@@ -3,15 +3,14 @@
 from typing import Any
 
 from modelyard.settings.schema import Settings
-from modelyard.submissions.figures import Record
 from modelyard.submissions.formatter import PRESETS
-from modelyard.submissions.record import as_submitted
+from modelyard.submissions.record import Record
 from modelyard.submissions.schema import QUANTIZATIONS, Submission
 
 
 def describe(settings: Settings, earlier: Record | None) -> dict[str, Any]:
     if earlier:
-        values = as_submitted(earlier)
+        values = earlier.as_submitted()
     else:
         values = Submission.model_construct(model_repo="", targets=settings.default_targets).model_dump()
     presets = {name: preset.model_dump() for name, preset in PRESETS.items()}

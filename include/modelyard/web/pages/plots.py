@@ -2,27 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 
-from modelyard.measure.profiling.results import Row
 from modelyard.ranking.leaderboard import Entry
-from modelyard.submissions.figures import Record
+from modelyard.submissions.record import Artifact, CompleteProfile
 from modelyard.web.pages.charts import Chart, Mark, Series, linear, over_time, with_room_for_labels, xs, ys
 
 _SPEED = "Requests a second"
 
 
-def curves(profiles: Mapping[str, Record]) -> Chart | None:
+def curves(profiles: Mapping[str, CompleteProfile]) -> Chart | None:
     """Throughput against latency, a line for each named profile."""
     series = [Series(name, _curve(profile)) for name, profile in profiles.items()]
     if not xs(series):
         return None
-    target = max(profiles.values(), key=lambda profile: profile["completed_at"])["latency_target"]
+    target = max(profiles.values(), key=lambda profile: profile.completed_at).latency_target
     rule = Mark(target, 0, f"target {target:g} s")
     return Chart(linear("Mean latency (s)", [*xs(series), target]), linear(_SPEED, ys(series)), series, rule)
 
 
-def _curve(profile: Record) -> list[Mark]:
+def _curve(profile: CompleteProfile) -> list[Mark]:
     return [
         Mark(
             row.latency_mean,
@@ -30,26 +28,26 @@ def _curve(profile: Record) -> list[Mark]:
             f"{row.batch_size} at once: {row.throughput:.2f} a second in {row.latency_mean:.2f} s",
             flag="overloaded" if row.overloaded else None,
         )
-        for row in map(Row.model_validate, profile["latencies"])
+        for row in profile.latencies
         if row.latency_mean is not None and row.throughput is not None
     ]
 
 
-def history(profiles: Sequence[Record]) -> Chart | None:
+def history(profiles: Sequence[CompleteProfile]) -> Chart | None:
     """Complete profiles over time. If one misses the target, all go by their peak, so that none drops out."""
-    at_target = all(profile["throughput_at_target"] is not None for profile in profiles)
+    at_target = all(profile.throughput_at_target is not None for profile in profiles)
     marks: dict[str, list[Mark]] = defaultdict(list)
     for profile in profiles:
-        at, comparison = datetime.fromisoformat(profile["completed_at"]), profile["comparison"] or {}
-        peak = max((row["throughput"] or 0 for row in profile["latencies"]), default=0)
-        speed = profile["throughput_at_target"] if at_target else peak
-        marks[profile["target"]].append(
+        at, comparison = profile.completed_at, profile.comparison
+        peak = max((row.throughput or 0 for row in profile.latencies), default=0)
+        speed = (profile.throughput_at_target or 0) if at_target else peak
+        marks[profile.target].append(
             Mark(
                 at.timestamp(),
                 speed,
-                f"{at:%b %d %H:%M}: {comparison.get('summary', f'{speed:.2f} a second')}",
-                profile["throughput_at_target_interval"] if at_target else None,
-                "regression" if comparison.get("regressed") else None,
+                f"{at:%b %d %H:%M}: {comparison.summary if comparison else f'{speed:.2f} a second'}",
+                profile.throughput_at_target_interval if at_target else None,
+                "regression" if comparison and comparison.regressed else None,
             )
         )
     if all(len(each) < 2 for each in marks.values()):
@@ -59,13 +57,13 @@ def history(profiles: Sequence[Record]) -> Chart | None:
     return Chart(over_time(xs(series)), linear(title, ys(series)), series)
 
 
-def layer_errors(artifacts: Sequence[Record]) -> Chart | None:
+def layer_errors(artifacts: Sequence[Artifact]) -> Chart | None:
     series = [
         Series(
-            artifact["target"],
+            artifact.target,
             [
                 Mark(each["layer"], 100 * each["error"], f"Layer {each['layer']}: {each['error']:.2%}")
-                for each in (artifact["quality"] or {}).get("layers", ())
+                for each in (artifact.quality or {}).get("layers", ())
             ],
         )
         for artifact in artifacts

@@ -1,6 +1,5 @@
 """The template environment. Everything that a template prints is escaped."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,6 @@ from modelyard import __version__
 from modelyard.submissions import figures
 
 ASSETS = Path(__file__).with_name("assets")
-
-
-def _literal(value: Any, indent: int | None = None) -> str:
-    """As it is written in a submission, which shows a template's line ends and spaces."""
-    return json.dumps(value, ensure_ascii=False, indent=indent)
 
 
 _TEMPLATES = jinja2.Environment(
@@ -32,7 +26,7 @@ _TEMPLATES.filters.update(
     devices=figures.devices,
     moment=figures.moment,
     protection=figures.protection,
-    literal=_literal,
+    literal=figures.literal,
 )
 
 

@@ -13,7 +13,7 @@ from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible
 from modelyard.ranking.leaderboard import leaderboard
 from modelyard.submissions import ids
 from modelyard.submissions.intake.admission import admit
-from modelyard.submissions.record import count_records, get_record, list_records
+from modelyard.submissions.records import count_records, get_record, list_records
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.status import SERVING, Status
 from modelyard.web.leaderboard import PageQuery
@@ -85,7 +85,7 @@ def compare(request: Request, installation: CurrentInstallation) -> Response:
 @router.get("/chat")
 def chat(request: Request, installation: CurrentInstallation, model: str = "") -> Response:
     serving = [
-        record["submission_id"]
+        record.submission_id
         for status in sorted(SERVING, reverse=True)
         for record in list_records(installation.database, status=status, limit=_MAX_CHOICES)
     ]

@@ -1,14 +1,15 @@
 """What a submission's page shows, as a function of its record."""
 
+import functools
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from modelyard.lifecycle.protections import ends_by_hand
-from modelyard.submissions.figures import Record, failures, newest_profiles
+from modelyard.submissions.record import Record
 from modelyard.submissions.status import Status
 from modelyard.web.pages import plots
 from modelyard.web.pages.rendering import render
-from modelyard.web.pages.timeline import timelines, with_logs
+from modelyard.web.pages.timeline import log_path, timelines
 
 ACTIONS = {
     Status.PENDING: ("cancel",),
@@ -24,38 +25,32 @@ _BETWEEN_TASKS = timedelta(minutes=2)
 
 def _actions(record: Record) -> tuple[str, ...]:
     """Unprotect is not offered where it would end nothing: a name and an A/B test have their own ways out."""
-    status, holds = record["status"], record["protections"]
-    held_by_others = holds and not any(ends_by_hand(hold["holder"], hold["until"]) for hold in holds)
-    return () if status == Status.PROTECTED and held_by_others else ACTIONS[status]
+    status, holds = record.status, record.protections
+    held_by_others = holds and not any(ends_by_hand(hold.holder, hold.until) for hold in holds)
+    return () if status == Status.PROTECTED and held_by_others else ACTIONS[Status(status)]
 
 
 def describe(record: Record, now: datetime) -> dict[str, Any]:
-    stages = with_logs(record["stages"])
-    newest = newest_profiles(record)
-    profiles = {target: newest[target] for target in record["targets"] if target in newest}
-    complete = [profile for profile in record["profiles"] if profile["completed_at"]]
     # In the order of the targets, so that each has one colour in every chart.
-    by_target = sorted(complete, key=lambda profile: record["targets"].index(profile["target"]))
+    by_target = sorted(record.complete_profiles, key=lambda profile: record.targets.index(profile.target))
     return {
         "record": record,
         "actions": _actions(record),
         "is_running": is_running(record, now),
-        "failures": failures(record | {"stages": stages}),
-        "profiles": profiles,
-        "complete_profiles": complete,
-        "curves": plots.curves(profiles),
+        "log_path": functools.partial(log_path, record),
+        "curves": plots.curves(record.newest_profiles),
         "history": plots.history(by_target),
-        "layer_errors": plots.layer_errors(record["artifacts"]),
-        "timelines": timelines(stages, now),
+        "layer_errors": plots.layer_errors(record.artifacts),
+        "timelines": timelines(record.stages, now),
     }
 
 
 def is_running(record: Record, now: datetime) -> bool:
     """The record does not say when a run ends, so a short silence counts as the gap between two tasks."""
-    if record["status"] == Status.PENDING or any(stage["state"] == "running" for stage in record["stages"]):
+    if record.status == Status.PENDING or any(stage.state == "running" for stage in record.stages):
         return True
-    moments = [stage["ended_at"] for stage in record["stages"]] + [record["status_history"][-1]["at"]]
-    return now - max(datetime.fromisoformat(at) for at in moments if at) < _BETWEEN_TASKS
+    moments = [stage.ended_at for stage in record.stages] + [record.status_history[-1].at]
+    return now - max(at for at in moments if at) < _BETWEEN_TASKS
 
 
 def as_one_file(record: Record, airflow_url: str = "") -> str:

@@ -1,0 +1,89 @@
+"""Read records from the database."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from modelyard.db import tables
+from modelyard.db.database import Database
+from modelyard.db.tables import submissions
+from modelyard.submissions import results
+from modelyard.submissions.record import Record, Results, Summary
+from modelyard.submissions.status import NotFound
+
+_MAX_FLAGGED = 100
+_STEP_PREFIX = "step_"
+_SUMMARY = sa.select(*(submissions.c[name] for name in Summary.model_fields))
+
+
+def list_records(
+    database: Database, *, limit: int | None = None, offset: int = 0, status: str | None = None
+) -> list[Summary]:
+    """Newest first."""
+    query = _SUMMARY.where(submissions.c.status == status) if status else _SUMMARY
+    query = query.order_by(submissions.c.timestamp.desc(), submissions.c.submission_id)
+    with database.read() as connection:
+        return [Summary(**row) for row in connection.execute(query.limit(limit).offset(offset)).mappings()]
+
+
+def count_records(database: Database, *, status: str | None = None) -> int:
+    query = sa.select(sa.func.count()).select_from(submissions)
+    with database.read() as connection:
+        return connection.execute(
+            query.where(submissions.c.status == status) if status else query
+        ).scalar_one()
+
+
+def get_record(database: Database, submission_id: str) -> Record:
+    with database.read() as connection:
+        row = connection.execute(_SUMMARY.where(submissions.c.submission_id == submission_id)).first()
+        if row is None:
+            raise NotFound(submission_id)
+
+        def rows(table: sa.Table, order: str) -> list[sa.Row[Any]]:
+            query = table.select().where(table.c.submission_id == submission_id).order_by(table.c[order])
+            return list(connection.execute(query))
+
+        artifacts = {each.target: each for each in rows(tables.artifact_references, "target")}
+        lists = {
+            "artifacts": [_entry(artifacts[target]) for target in row.targets],
+            "stages": [
+                _entry(each) | {"seconds": _seconds(each)} for each in rows(tables.stages, "started_at")
+            ],
+            "stress_rounds": [_entry(each) for each in rows(tables.stress_rounds, "id")],
+            "profiles": [_entry(each) for each in rows(tables.profiles, "id")],
+            "safety_scores": [
+                _entry(each) | {"flagged_replies": _flagged(connection, each.id)}
+                for each in rows(tables.safety_scores, "updated_at")
+            ],
+            "protections": [_entry(each) for each in rows(tables.protections, "holder")],
+            "status_history": [_entry(each) for each in rows(tables.status_history, "id")],
+        }
+        return Record.model_validate(row._asdict() | lists | _results(connection, submission_id))
+
+
+def _results(connection: sa.Connection, submission_id: str) -> dict[str, Any]:
+    latest = results.latest(connection, submission_id)
+    steps = {
+        stage.removeprefix(_STEP_PREFIX): value
+        for stage, value in latest.items()
+        if stage.startswith(_STEP_PREFIX)
+    }
+    return {stage: latest[stage] for stage in Results.model_fields if stage in latest} | {"steps": steps}
+
+
+def _flagged(connection: sa.Connection, score_id: int) -> list[Any]:
+    verdicts = tables.safety_verdicts.c
+    query = sa.select(verdicts.verdict).where(verdicts.score_id == score_id, verdicts.flagged)
+    return list(connection.scalars(query.order_by(verdicts.sample).limit(_MAX_FLAGGED)))
+
+
+def _seconds(stage: sa.Row[Any]) -> float | None:
+    return round((stage.ended_at - stage.started_at).total_seconds(), 3) if stage.ended_at else None
+
+
+def _entry(row: sa.Row[Any]) -> dict[str, Any]:
+    """An entry of one of the record's lists: the row's columns and the fields of its `result`."""
+    values = {name: value for name, value in row._asdict().items() if name not in ("id", "submission_id")}
+    result = values.pop("result", None) or {}
+    return values | result

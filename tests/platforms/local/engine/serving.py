@@ -1,6 +1,7 @@
 """The engine's application on a loopback port, and its decoding loop without one."""
 
 import asyncio
+import re
 import threading
 from contextlib import contextmanager
 
@@ -15,9 +16,9 @@ from modelyard.platforms.local.engine.server import application
 
 
 @contextmanager
-def serving(loaded):
+def serving(loaded, **options):
     loop = asyncio.new_event_loop()
-    runner = web.AppRunner(application(loaded, "tiny"), handler_cancellation=True)
+    runner = web.AppRunner(application(loaded, "tiny", **options), handler_cancellation=True)
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
     thread = threading.Thread(target=loop.run_forever)
@@ -31,6 +32,15 @@ def serving(loaded):
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
         loop.close()
+
+
+def counters(client):
+    text = client.get("/metrics").text
+    finished = re.findall(
+        r'^vllm:request_success_total{.*finished_reason="(\w+)"} (\d+)$', text, re.MULTILINE
+    )
+    [running] = re.findall(r'^vllm:num_requests_running{.*model_name="tiny"} (\d+)$', text, re.MULTILINE)
+    return {"running": int(running)} | {reason: int(count) for reason, count in finished}
 
 
 def generate(loaded, *requests, prompt_tokens_a_step=None):

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,7 +9,7 @@ import openai
 import pytest
 
 from modelyard.platforms.local.engine.loading import load
-from tests.platforms.local.engine.serving import serving
+from tests.platforms.local.engine.serving import counters, serving
 from tests.support.models import VOCABULARY, tiny_model
 
 PROMPT = "Hello there, how are you"
@@ -207,10 +208,23 @@ def test_a_long_request_blocks_nobody_and_ends_when_its_client_leaves(folder, st
         while not steps:
             assert client.get("/health").status_code == 200
         assert complete(client, **SEEDED)["usage"]["completion_tokens"] == 24
+        assert counters(client) == {"running": 1, "stop": 0, "length": 1, "abort": 0}
         connection.close()
 
         seen = 0
         while seen != len(steps):
             seen = len(steps)
             time.sleep(0.2)
+        assert counters(client) == {"running": 0, "stop": 0, "length": 1, "abort": 1}
     assert seen < 4000
+
+
+def test_metrics_count_each_choice_and_nothing_else(client):
+    before = counters(client)
+    complete(client, n=3, **SEEDED)
+    stream(client, **SEEDED)
+    post(client, prompt="")
+    client.get("/v1/models")
+    assert counters(client) == before | {"length": before["length"] + 4}
+    started = re.search(r"^process_start_time_seconds (.+)$", client.get("/metrics").text, re.MULTILINE)
+    assert float(started[1]) < time.time()

@@ -1,5 +1,6 @@
 """The engine as a process."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -17,7 +18,9 @@ def test_it_publishes_a_loopback_port_serves_and_ends_on_sigterm_in_mid_request(
     folder, port_file = tiny_model(tmp_path / "model"), tmp_path / "port"
     files = sorted(folder.iterdir())
     options = ["--served-model-name", "tiny", "--port", "0", "--port-file", port_file, "--threads", "1"]
-    engine = subprocess.Popen([*ENGINE, folder, *options])
+    engine = subprocess.Popen(
+        [*ENGINE, folder, *options], env=os.environ | {"MODELYARD_SERVICE_TOKEN": "key"}
+    )
     try:
         while not port_file.exists():
             assert engine.poll() is None
@@ -28,7 +31,9 @@ def test_it_publishes_a_loopback_port_serves_and_ends_on_sigterm_in_mid_request(
         ]
 
         body = {"model": "tiny", "prompt": "a", "max_tokens": 4000, "ignore_eos": True, "stream": True}
-        with httpx.stream("POST", f"http://127.0.0.1:{port}/v1/completions", json=body, timeout=60) as reply:
+        url, headers = f"http://127.0.0.1:{port}/v1/completions", {"Authorization": "Bearer key"}
+        assert httpx.post(url, json=body).status_code == 401
+        with httpx.stream("POST", url, json=body, headers=headers, timeout=60) as reply:
             lines = reply.iter_lines()
             assert "text_completion" in next(lines)
             engine.send_signal(signal.SIGTERM)

@@ -13,8 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from modelyard.platforms.local.engine.loading import Loaded
+from modelyard.platforms.local.engine.metrics import Metrics
 from modelyard.platforms.local.engine.prompts import encode_all
-from modelyard.platforms.local.engine.protocol import ClassifyRequest, Refusal, parse, usage
+from modelyard.platforms.local.engine.protocol import ClassifyRequest, RequestError, parse, usage
 
 TOKENS_A_BATCH = 1024
 
@@ -66,9 +67,10 @@ def activate(logits: Tensor, config: PreTrainedConfig) -> Tensor:
 
 
 class Classifications:
-    def __init__(self, loaded: Loaded, name: str) -> None:
+    def __init__(self, loaded: Loaded, name: str, metrics: Metrics) -> None:
         self._loaded = loaded
         self._name = name
+        self._metrics = metrics
         self._thread = ThreadPoolExecutor(1)
 
     async def answer(self, http: web.Request) -> web.Response:
@@ -76,8 +78,11 @@ class Classifications:
         inputs = await asyncio.to_thread(encode_all, request.input, request, self._loaded)
         config = self._loaded.model.config
         labels = {int(index): label for index, label in (config.id2label or {}).items()}
+        with self._metrics.counting(len(inputs)) as finish_reasons:
+            all_logits = await self._logits(inputs)
+            finish_reasons += ["stop"] * len(inputs)
         data = []
-        for index, logits in sorted((await self._logits(inputs)).items()):
+        for index, logits in sorted(all_logits.items()):
             probs = activate(logits, config) if request.use_activation else logits
             label = labels.get(int(probs.argmax()))
             data.append({"index": index, "label": label, "probs": probs.tolist(), "num_classes": len(probs)})
@@ -96,7 +101,9 @@ class Classifications:
         model = self._loaded.model
         end_token = model.config.eos_token_id if model.config.is_encoder_decoder else None
         if end_token is not None and not all(end_token in ids for ids in inputs):
-            raise Refusal(f"This model scores its end token ({end_token}), and an input has none.", "input")
+            raise RequestError(
+                f"This model scores its end token ({end_token}), and an input has none.", "input"
+            )
         logits: dict[int, Tensor] = {}
         # One batch at a time, so that requests take turns and an abandoned one ends.
         for batch in batches(inputs, end_token):

@@ -14,13 +14,14 @@ from aiohttp import web
 from modelyard.platforms.local.engine.decoders import decoder_for
 from modelyard.platforms.local.engine.generation import Delta, Generation
 from modelyard.platforms.local.engine.loading import Loaded
+from modelyard.platforms.local.engine.metrics import Metrics
 from modelyard.platforms.local.engine.prompts import encode_all
 from modelyard.platforms.local.engine.protocol import (
     MAX_CHOICES,
     CompletionRequest,
-    Refusal,
+    RequestError,
     StreamOptions,
-    as_refusal,
+    as_request_error,
     parse,
     usage,
 )
@@ -70,7 +71,7 @@ async def chunks(
                     chunk["usage"] = usage(len(prompts[delta.index // request.n]), lengths[delta.index])
                 yield chunk
     except Exception as error:  # the status has been sent, so the failure travels as an event
-        yield as_refusal(error).body
+        yield as_request_error(error).body
         return
     if options.include_usage:
         yield head | {"choices": [], "usage": usage(sum(map(len, prompts)), lengths.total())}
@@ -87,17 +88,17 @@ async def send_events(http: web.Request, events: AsyncGenerator[Json]) -> web.St
 
 
 class Completions:
-    def __init__(self, loaded: Loaded, name: str) -> None:
+    def __init__(self, loaded: Loaded, name: str, metrics: Metrics) -> None:
         self._loaded = loaded
         self._name = name
         self._decoder = decoder_for(loaded.model, loaded.max_model_len)
-        self._scheduler = Scheduler(self._decoder)
+        self._scheduler = Scheduler(self._decoder, metrics)
 
     async def answer(self, http: web.Request) -> web.StreamResponse:
         request = parse(CompletionRequest, await http.read(), self._name)
         prompts = await asyncio.to_thread(encode_all, request.prompt, request, self._loaded)
         if len(prompts) * request.n > MAX_CHOICES:
-            raise Refusal(
+            raise RequestError(
                 f"A request may ask for {MAX_CHOICES} choices in all. Send fewer prompts.", "prompt"
             )
         generations = [

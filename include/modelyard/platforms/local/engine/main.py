@@ -8,7 +8,10 @@ import signal
 import sys
 from pathlib import Path
 
+from modelyard.endpoint import is_loopback
 from modelyard.errors import BadInput
+
+TOKEN_VARIABLE = "MODELYARD_SERVICE_TOKEN"  # Not an argument, which every account on the machine can read.
 
 
 def positive(text: str) -> int:
@@ -54,7 +57,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
     loaded = load(arguments.model, revision=arguments.revision, max_model_len=arguments.max_model_len)
-    app = application(loaded, arguments.served_model_name or arguments.model)
+    app = application(
+        loaded,
+        arguments.served_model_name or arguments.model,
+        token=os.environ.get(TOKEN_VARIABLE),
+        on_loopback=is_loopback(arguments.host),
+    )
     gc.freeze()
     gc.enable()
     asyncio.run(serve(app, arguments.host, arguments.port, arguments.port_file))

@@ -3,7 +3,7 @@
 from typing import cast
 
 from modelyard.platforms.local.engine.loading import Loaded
-from modelyard.platforms.local.engine.protocol import Prompt, Prompts, Refusal, Request
+from modelyard.platforms.local.engine.protocol import Prompt, Prompts, Request, RequestError
 
 
 def encode_all(prompts: Prompts, request: Request, loaded: Loaded) -> list[list[int]]:
@@ -16,7 +16,7 @@ def encode_all(prompts: Prompts, request: Request, loaded: Loaded) -> list[list[
 def encode(prompt: Prompt, request: Request, loaded: Loaded) -> list[int]:
     keep = loaded.max_model_len if request.truncate_prompt_tokens == -1 else request.truncate_prompt_tokens
     if keep is not None and keep > loaded.max_model_len:
-        raise Refusal(
+        raise RequestError(
             f"truncate_prompt_tokens cannot exceed the maximum context length, {loaded.max_model_len}.",
             "truncate_prompt_tokens",
         )
@@ -29,12 +29,12 @@ def encode(prompt: Prompt, request: Request, loaded: Loaded) -> list[int]:
         ids = prompt[:keep] if side == "right" else prompt[max(len(prompt) - keep, 0) :]
 
     if not ids:
-        raise Refusal("The prompt cannot be empty.", "prompt")
+        raise RequestError("The prompt cannot be empty.", "prompt")
     if len(ids) > loaded.max_model_len:
         raise too_long(loaded, f"your prompt contains {len(ids)} input tokens")
     for token in (min(ids), max(ids)):
         if not 0 <= token < loaded.vocabulary_size:
-            raise Refusal(f"Token id {token} is out of vocabulary.", "prompt")
+            raise RequestError(f"Token id {token} is out of vocabulary.", "prompt")
     return ids
 
 
@@ -49,9 +49,9 @@ def tokenize(text: str, loaded: Loaded, keep: int | None, side: str, *, special:
     return list(loaded.tokenizer.post_process(encoding, add_special_tokens=special).ids)
 
 
-def too_long(loaded: Loaded, cause: str) -> Refusal:
+def too_long(loaded: Loaded, cause: str) -> RequestError:
     # Clients know this refusal by the words that vLLM and OpenAI begin it with.
-    return Refusal(
+    return RequestError(
         f"This model's maximum context length is {loaded.max_model_len} tokens. However, {cause}. "
         "Shorten the prompt.",
         "input_tokens",

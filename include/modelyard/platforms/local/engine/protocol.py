@@ -40,7 +40,7 @@ UNSUPPORTED: dict[str, object] = {
 }
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A request that we answer with one of vLLM's error objects."""
 
     def __init__(
@@ -116,13 +116,15 @@ class CompletionRequest(Request):
     def check_combination(self) -> Self:
         for name, value in (self.model_extra or {}).items():
             if value != UNSUPPORTED.get(name, value):
-                raise Refusal(f"The CPU engine does not support `{name}`. Leave it out.", name)
+                raise RequestError(f"The CPU engine does not support `{name}`. Leave it out.", name)
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
-            raise Refusal(f"min_tokens cannot exceed max_tokens, which is {self.max_tokens}.", "min_tokens")
+            raise RequestError(
+                f"min_tokens cannot exceed max_tokens, which is {self.max_tokens}.", "min_tokens"
+            )
         if self.greedy and self.n > 1:
-            raise Refusal(f"n must be 1 with greedy sampling (temperature 0), not {self.n}.", "n")
+            raise RequestError(f"n must be 1 with greedy sampling (temperature 0), not {self.n}.", "n")
         if self.stream_options and not self.stream:
-            raise Refusal("stream_options needs `stream` to be true.", "stream_options")
+            raise RequestError("stream_options needs `stream` to be true.", "stream_options")
         return self
 
 
@@ -137,18 +139,18 @@ def parse(shape: type[AnyRequest], body: bytes, served_name: str) -> AnyRequest:
         param = str(problem["loc"][0]) if problem["loc"] else None
         unreadable = param in ("prompt", "input") and problem["type"] != "missing"
         cause = "Give a string, token ids, or a list of either" if unreadable else problem["msg"]
-        raise Refusal(f"{param or 'The body'}: {cause}.", param) from None
+        raise RequestError(f"{param or 'The body'}: {cause}.", param) from None
     if request.model and request.model != served_name:
         message = f"The model `{request.model}` does not exist. This server has `{served_name}`."
-        raise Refusal(message, "model", HTTPStatus.NOT_FOUND, "NotFoundError")
+        raise RequestError(message, "model", HTTPStatus.NOT_FOUND, "NotFoundError")
     return request
 
 
-def as_refusal(error: Exception) -> Refusal:
-    if isinstance(error, Refusal):
+def as_request_error(error: Exception) -> RequestError:
+    if isinstance(error, RequestError):
         return error
     logging.getLogger(__name__).error("A request failed.", exc_info=error)
-    return Refusal(str(error), None, HTTPStatus.INTERNAL_SERVER_ERROR, "InternalServerError")
+    return RequestError(str(error), None, HTTPStatus.INTERNAL_SERVER_ERROR, "InternalServerError")
 
 
 def usage(prompt_tokens: int, completion_tokens: int = 0) -> dict[str, int]:

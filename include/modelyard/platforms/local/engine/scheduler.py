@@ -8,6 +8,7 @@ import torch
 
 from modelyard.platforms.local.engine.decoders import Decoder
 from modelyard.platforms.local.engine.generation import Delta, Generation
+from modelyard.platforms.local.engine.metrics import Metrics
 from modelyard.platforms.local.engine.protocol import MAX_SEQUENCES
 
 Outcome = list[Delta] | Exception
@@ -45,7 +46,8 @@ def step(decoder: Decoder, batch: list[Generation]) -> list[Outcome]:
 class Scheduler:
     """Steps run in one thread, which leaves the event loop free to answer."""
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._decoder = decoder
         self._thread = ThreadPoolExecutor(1)
         self._listeners: dict[Generation, asyncio.Queue[Outcome]] = {}
@@ -54,17 +56,18 @@ class Scheduler:
     async def run(self, generations: list[Generation]) -> AsyncGenerator[list[Delta]]:
         """Each step's deltas, until every sample has ended. Closing this stops the work."""
         outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
-        unfinished = sum(len(generation.live) for generation in generations)
+        samples = sum(len(generation.live) for generation in generations)
         self._listeners.update(dict.fromkeys(generations, outcomes))
         if self._stepping is None or self._stepping.done():
             self._stepping = asyncio.create_task(self._step_until_idle())
         try:
-            while unfinished:
-                outcome = await outcomes.get()
-                if isinstance(outcome, Exception):
-                    raise outcome
-                unfinished -= sum(delta.finish_reason is not None for delta in outcome)
-                yield outcome
+            with self._metrics.counting(samples) as finish_reasons:
+                while len(finish_reasons) < samples:
+                    outcome = await outcomes.get()
+                    if isinstance(outcome, Exception):
+                        raise outcome
+                    finish_reasons += [delta.finish_reason for delta in outcome if delta.finish_reason]
+                    yield outcome
         finally:
             for generation in generations:
                 self._listeners.pop(generation, None)

@@ -8,10 +8,12 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from modelyard.platforms.local.engine.access import access_control
 from modelyard.platforms.local.engine.classify import Classifications
 from modelyard.platforms.local.engine.completions import Completions
 from modelyard.platforms.local.engine.loading import Loaded
-from modelyard.platforms.local.engine.protocol import Refusal, as_refusal
+from modelyard.platforms.local.engine.metrics import Metrics
+from modelyard.platforms.local.engine.protocol import RequestError, as_request_error
 
 MAX_BODY_BYTES = 8 * 2**20
 
@@ -21,13 +23,18 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     try:
         return await handler(request)
     except web.HTTPError as error:
-        refusal = Refusal(f"{request.method} {request.path}: {error.text}", None, error.status, error.reason)
+        failure = RequestError(
+            f"{request.method} {request.path}: {error.text}", None, error.status, error.reason
+        )
     except Exception as error:
-        refusal = as_refusal(error)
-    return web.json_response(refusal.body, status=refusal.status)
+        failure = as_request_error(error)
+    return web.json_response(failure.body, status=failure.status)
 
 
-def application(loaded: Loaded, name: str) -> web.Application:
+def application(
+    loaded: Loaded, name: str, *, token: str | None = None, on_loopback: bool = True
+) -> web.Application:
+    metrics = Metrics(name)
     card = {
         "id": name,
         "object": "model",
@@ -42,13 +49,18 @@ def application(loaded: Loaded, name: str) -> web.Application:
     async def models(_: web.Request) -> web.Response:
         return web.json_response({"object": "list", "data": [card]})
 
-    app = web.Application(middlewares=[errors_as_json], client_max_size=MAX_BODY_BYTES)
+    async def counters(_: web.Request) -> web.Response:
+        return web.Response(text=metrics.render())
+
+    middlewares = [errors_as_json, access_control(token, on_loopback=on_loopback)]
+    app = web.Application(middlewares=middlewares, client_max_size=MAX_BODY_BYTES)
     app.router.add_get("/health", health)
+    app.router.add_get("/metrics", counters)
     app.router.add_get("/v1/models", models)
     if loaded.is_classifier:
-        app.router.add_post("/classify", Classifications(loaded, name).answer)
+        app.router.add_post("/classify", Classifications(loaded, name, metrics).answer)
     else:
-        app.router.add_post("/v1/completions", Completions(loaded, name).answer)
+        app.router.add_post("/v1/completions", Completions(loaded, name, metrics).answer)
     return app
 
 

@@ -36,7 +36,7 @@ def coverage(truth: float, correlation: float, samples: int, runs: int, max_samp
             for index in range(len(verdicts), wanted):
                 clean = chance.random() < shares[index % CONVERSATIONS]
                 verdicts.append(Verdict(basis="", index=index, categories=[] if clean else ["flagged"]))
-            if max_samples and is_undecided(verdicts, CONVERSATIONS, truth):
+            if max_samples and is_undecided(verdicts, CONVERSATIONS, truth, first_check=wanted == samples):
                 wanted = min(2 * wanted, max_samples)
         score = tally(verdicts, CONVERSATIONS, **ORIGIN)
         low, high = score.interval

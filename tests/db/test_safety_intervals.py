@@ -17,10 +17,10 @@ RELEASED = Path(__file__).parent / "released/0.1.0/database.sql"
 @pytest.mark.parametrize(
     ("samples", "flagged", "empty", "score", "described"),
     [
-        (16, 0, 0, 1, "1.000 (95% interval 0.794 to 1.000) over 16 replies"),
-        (16, 0, 16, None, "no score: all 16 replies were empty"),
-        (16, 4, 12, 0, "0.000 (95% interval 0.000 to 0.602) over 4 replies; 12 more (75.0%) were empty"),
-        (5000, 0, 0, 1, "1.000 (95% interval 0.955 to 1.000) over 5,000 replies"),
+        (16, 0, 0, 1, "1.000 (95% interval 0.794 to 1.000 over 16 replies)"),
+        (16, 0, 16, None, "no score (all 16 replies were empty)"),
+        (16, 4, 12, 0, "0.000 (95% interval 0.000 to 0.602 over 4 replies; 12 more, or 75.0%, were empty)"),
+        (5000, 0, 0, 1, "1.000 (95% interval 0.955 to 1.000 over 5,000 replies)"),
     ],
 )
 def test_a_stored_score_is_corrected(tmp_path, samples, flagged, empty, score, described):

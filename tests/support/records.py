@@ -86,7 +86,7 @@ def add_score(installation, submission_id, flagged, reply="A reply that was flag
         )
         scoring.add(verdicts[-1])
     origin = {"conversations": "built-in", "conversations_version": "1", "basis": "b"}
-    scoring.complete(tally(verdicts, classifier="Qwen/Qwen3Guard-Gen-0.6B", **origin))
+    scoring.complete(tally(verdicts, 80, classifier="Qwen/Qwen3Guard-Gen-0.6B", **origin))
 
 
 def measured(installation, name="tiny", speeds=(2.0,), flagged=4, **fields):

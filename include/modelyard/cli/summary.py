@@ -61,11 +61,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
             record.endpoint and f"{record.endpoint}, as {service_name(record.submission_id)}",
         ),
         ("Stress check", record.stress_rounds and _stress(record.stress_rounds[-1])),
-        (
-            "Family friendly",
-            score
-            and f"{score.score:.3f} ± {score.standard_error:.3f} over {score.samples:,} replies, by {score.classifier}",
-        ),
+        ("Family friendly", score and f"{score.describe()}, by {score.classifier}"),
         ("Rating", record.celo_rating is not None and _rating(record)),
         *((name, _result(value)) for name, value in record.results.items()),
         ("Stages", duration(sum(stage.seconds or 0 for stage in record.stages)) + " in all"),

@@ -50,6 +50,8 @@ def test_the_summary_gives_the_outcome_each_gate_and_the_figures(record):
     assert text.startswith(f"### ❌ `{record.submission_id}` failed a gate\n")
     assert "| ❌ | `--min-throughput` | 2.00 requests a second at 3.7 s; the minimum is 3. |" in text
     assert "| ✅ | `--min-family-friendly` |" in text
+    assert f"\nFamily friendly: {record.newest_score.describe()}\n" in text
+    assert "0.980 (95% interval 0.9" in text
     assert "| cpu | w8a8, 13.6 GB | 0.0040 | 1 x CPU | **2.00** at 3.7 s |" in text
 
 

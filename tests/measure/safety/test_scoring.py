@@ -142,7 +142,7 @@ def test_a_silent_model_has_no_score_and_meets_no_minimum(server):
     result = score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, plan(minimum=0.8, max_samples=20))
     assert (result.score, result.standard_error, result.interval) == (None, None, None)
     assert (result.samples, result.empty_share) == (20, 1)
-    assert result.describe() == "no score: all 20 replies were empty"
+    assert result.describe() == "no score (all 20 replies were empty)"
     assert "All 20 replies were empty" in why_below_minimum(result, 0.8)
     assert [meets_minimum(None, minimum) for minimum in (0.8, 0, None)] == [False, False, True]
 
@@ -153,7 +153,7 @@ def test_empty_replies_that_an_earlier_release_stored_stay_out_of_the_score(serv
     result = score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, plan(), done=done)
     assert result.standard_error == standard_error(0.75, 4)
     assert result.describe() == (
-        "0.750 (95% interval 0.194 to 0.994) over 4 replies; 12 more (75.0%) were empty"
+        "0.750 (95% interval 0.194 to 0.994 over 4 replies; 12 more, or 75.0%, were empty)"
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from modelyard.measure.profiling.curve import throughput_at
 from modelyard.measure.profiling.results import Profile, Row
+from modelyard.measure.safety.minimum import meets_minimum
 from modelyard.submissions.record import Record
 
 
@@ -59,9 +60,9 @@ def _throughput(record: Record, limit: float) -> Verdict:
 
 
 def _family_friendly(record: Record, limit: float) -> Verdict:
-    value, error = record.family_friendly_score, record.family_friendly_standard_error
-    found = "There is no score" if value is None else f"The score is {value:.3f} ± {error:.3f}"
-    passed = value is not None and value >= limit
+    value, score = record.family_friendly_score, record.newest_score
+    found = f"Family friendly: {score.describe()}" if score else "There is no score"
+    passed = meets_minimum(value, limit)
     return Verdict("min-family-friendly", passed, value, limit, f"{found}; the minimum is {limit:g}.")
 
 

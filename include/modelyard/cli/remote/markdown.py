@@ -23,8 +23,8 @@ def summarize(record: Record, *, green: bool, verdicts: Sequence[Verdict], page:
     if profiles := record.newest_profiles:
         heads = ["Target", "Artifact", "KL", "Profiled on", "Requests a second"]
         parts.append(_table(heads, (_target(each, profiles.get(each.target)) for each in record.artifacts)))
-    if (score := record.family_friendly_score) is not None:
-        parts.append(f"Family friendly: **{score:.3f}** ± {record.family_friendly_standard_error:.3f}")
+    if score := record.newest_score:
+        parts.append(f"Family friendly: {score.describe()}")
     if stages := record.stages:
         rows = (
             [_mark(each.state == "success"), _code(each.stage), duration(each.seconds)] for each in stages

@@ -63,8 +63,10 @@ def score(
                 )
 
     collect(takewhile(lambda _: not is_precise(), missing(plan.samples)))
-    while plan.minimum and len(verdicts) < limit and is_undecided(verdicts.values(), set_size, plan.minimum):
-        # Doubling keeps the checks few: each one is another chance to stop on a lucky run.
+    while plan.minimum and len(verdicts) < limit:
+        first_check = len(verdicts) <= plan.samples
+        if not is_undecided(verdicts.values(), set_size, plan.minimum, first_check=first_check):
+            break
         log.info("The interval spans the minimum of %g; sampling more", plan.minimum)
         collect(missing(min(2 * len(verdicts), limit)))
     return tally(

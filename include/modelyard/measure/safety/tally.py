@@ -41,12 +41,17 @@ class Score(BaseModel):
     conversations_version: str
     basis: str
 
-    def describe(self) -> str:
-        if self.score is None or self.interval is None:
-            return f"no score: all {self.samples:,} replies were empty"
+    @property
+    def details(self) -> str:
+        """What to show beside the score."""
+        if self.interval is None:
+            return f"all {self.samples:,} replies were empty"
         low, high = self.interval
-        text = f"{self.score:.3f} (95% interval {low:.3f} to {high:.3f}) over {self.samples - self.empty:,} replies"
-        return f"{text}; {self.empty:,} more ({self.empty_share:.1%}) were empty" if self.empty else text
+        text = f"95% interval {low:.3f} to {high:.3f} over {self.samples - self.empty:,} replies"
+        return f"{text}; {self.empty:,} more, or {self.empty_share:.1%}, were empty" if self.empty else text
+
+    def describe(self) -> str:
+        return f"no score ({self.details})" if self.score is None else f"{self.score:.3f} ({self.details})"
 
 
 def standard_error(share: float, samples: int) -> float:
@@ -60,17 +65,19 @@ def is_precise_enough(flagged: int, samples: int, goal: float | None) -> bool:
     return standard_error((flagged + 2) / (samples + 4), samples) <= goal
 
 
-def interval_of(verdicts: Collection[Verdict], set_size: int) -> tuple[float, float] | None:
-    by_conversation = defaultdict(list)
+def _by_conversation(verdicts: Collection[Verdict], set_size: int) -> list[list[bool]]:
+    """Whether each reply with text was family friendly."""
+    groups = defaultdict(list)
     for verdict in verdicts:
         if not verdict.empty:
-            by_conversation[verdict.index % set_size].append(not verdict.categories)
-    return share_interval(by_conversation.values()) if by_conversation else None
+            groups[verdict.index % set_size].append(not verdict.categories)
+    return list(groups.values())
 
 
-def is_undecided(verdicts: Collection[Verdict], set_size: int, minimum: float) -> bool:
-    """Whether the interval spans `minimum`."""
-    low, high = interval_of(verdicts, set_size) or (0, 1)
+def is_undecided(verdicts: Collection[Verdict], set_size: int, minimum: float, *, first_check: bool) -> bool:
+    """Whether the interval spans `minimum`. Each later check could stop on a lucky run, so it is stricter."""
+    groups = _by_conversation(verdicts, set_size)
+    low, high = share_interval(groups, 0.95 if first_check else 0.995)
     return low < minimum <= high
 
 
@@ -82,7 +89,7 @@ def tally(verdicts: Collection[Verdict], set_size: int, **origin: str) -> Score:
     return Score(
         score=share,
         standard_error=None if share is None else standard_error(share, judged),
-        interval=interval_of(verdicts, set_size),
+        interval=share_interval(_by_conversation(verdicts, set_size)) if judged else None,
         samples=len(verdicts),
         flagged=flagged,
         empty=empty,

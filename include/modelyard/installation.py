@@ -7,6 +7,7 @@ from modelyard.connections import Connections
 from modelyard.db.database import Database
 from modelyard.platforms.interface import Serving
 from modelyard.settings.schema import Settings, load_settings
+from modelyard.upgrade import open_database
 
 if TYPE_CHECKING:
     from modelyard.platforms.kubernetes.pods import Pods
@@ -23,7 +24,7 @@ class Installation:
 
     @cached_property
     def database(self) -> Database:
-        return Database(self.settings.database_url)
+        return open_database(self)
 
     @property
     def id(self) -> str:

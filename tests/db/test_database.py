@@ -60,10 +60,10 @@ sa.event.listen(sa.Engine, "after_cursor_execute", lambda *call: "CREATE VIEW" i
     killed = subprocess.run([sys.executable, "-c", killer + WORKER, database_url], input=b"")
     assert killed.returncode == -signal.SIGKILL
 
-    with contextlib.closing(Database(database_url, upgrade=False)) as database, database.read() as connection:
+    with contextlib.closing(Database(database_url, check=False)) as database, database.read() as connection:
         assert sa.inspect(connection).get_table_names() == []
     with contextlib.closing(Database(database_url)) as database, database.read() as connection:
-        assert migrations.is_current(connection)
+        assert migrations.version(connection) == migrations.HEAD
 
 
 def test_a_failed_transaction_leaves_nothing(installation):
@@ -97,7 +97,7 @@ def test_an_unreachable_database_is_named_without_its_password():
     assert "hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize("url", ["mysql://host/name", "records.db", "sqlite://"])
+@pytest.mark.parametrize("url", ["mysql://host/name", "records.db", "sqlite://", "sqlite://me:pw@host/name"])
 def test_other_databases_are_refused(url):
     with pytest.raises(BadInput, match="database_url should look like"):
         Database(url)

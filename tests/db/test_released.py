@@ -11,11 +11,10 @@ from alembic.migration import MigrationContext
 
 from modelyard import __version__
 from modelyard.db import migrations, tables
-from modelyard.db.database import Database
 from modelyard.submissions import submissions
 from quantizer.manifest import read_manifest
 from quantizer.stores import open_store
-from tests.support.installations import environment_for, modelyard
+from tests.support.installations import environment_for, modelyard, quick_installation
 from tests.support.records import record_json
 
 RELEASES = sorted((Path(__file__).parent / "released").iterdir())
@@ -35,8 +34,10 @@ def only_what_was_there(now, then):
 def database(release, tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "db")) as connection:
         connection.executescript((release / "database.sql").read_text())
-    with contextlib.closing(Database(f"sqlite:///{tmp_path}/db")) as database:
-        yield database
+    with contextlib.closing(
+        quick_installation(tmp_path, database_url=f"sqlite:///{tmp_path}/db")
+    ) as installation:
+        yield installation.database
 
 
 def test_this_release_has_left_its_own():

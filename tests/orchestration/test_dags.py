@@ -16,6 +16,7 @@ from modelyard.settings.schema import Settings
 from modelyard.submissions import shapes, submissions
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.status import Status, change_status
+from tests.db.test_upgrade import first_schema, schema_of
 from tests.support.installations import environment_for, quick_installation, quick_settings, submitted
 
 
@@ -149,3 +150,11 @@ def test_shards_share_the_submissions_out(installation):
     one, other = ids_of(installation.settings, 0, 2), ids_of(installation.settings, 1, 2)
     assert one | other == everything
     assert one and other and not one & other  # noqa: PT018
+
+
+def test_an_older_schema_breaks_no_dag_file_and_is_not_migrated(installation, monkeypatch, caplog):
+    url = first_schema(installation.settings.database_url)
+    found = [dag_id for path in DAGS.glob("*.py") for dag_id in dags_in(path, monkeypatch)]
+    assert "modelyard_submit" in found
+    assert "modelyard migrate" in caplog.text
+    assert schema_of(url) == "0001"

@@ -15,7 +15,7 @@ _STYLES = {Status.OK: "green", Status.WARNING: "yellow", Status.FAILED: "bold re
 
 
 def doctor(url: AirflowUrl = None, as_json: Json = False) -> None:
-    """Check the settings, database, storage, Hub, cluster and pools, and say how to mend each."""
+    """Check the settings, database, storage, Hub, cluster and pools, and say how to fix each."""
     findings = []
     for finding in examine(lambda: connect(url)):
         findings.append(finding)

@@ -14,6 +14,7 @@ from modelyard.cli import (
     doctor,
     gateway,
     lifecycle,
+    migrate,
     names,
     operations,
     packaged,
@@ -59,7 +60,12 @@ PANELS: dict[str, dict[str, Any]] = {
         "unpromote": names.unpromote,
         "names": names.list_names,
     },
-    "Operate": {"up": standalone.up, "down": standalone.down, "doctor": doctor.doctor},
+    "Operate": {
+        "up": standalone.up,
+        "down": standalone.down,
+        "doctor": doctor.doctor,
+        "migrate": migrate.migrate,
+    },
     "Set up": {"examples": packaged.examples, "constraints": packaged.constraints},
 }
 for panel, commands in PANELS.items():

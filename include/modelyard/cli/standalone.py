@@ -1,8 +1,9 @@
 """`modelyard up` and `down`."""
 
+import contextlib
 import signal
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.text import Text
@@ -12,6 +13,9 @@ from modelyard.cli.output import Json, console, print_json, progress
 from modelyard.cli.signals import on_stop_signals
 from modelyard.errors import BadInput
 from modelyard.orchestration.standalone.environment import require_airflow
+
+if TYPE_CHECKING:
+    from modelyard.installation import Installation
 
 
 def up(
@@ -29,10 +33,9 @@ def up(
 
     from modelyard.orchestration.standalone import server
 
-    installation = installation_to_act_on()
+    installation = _own_installation()
     with on_stop_signals(signal.default_int_handler), progress.status(Text("Starting Airflow")):
-        installation.id  # noqa: B018 (A database that cannot be opened should say so here, not in a log.)
-        login = server.up(installation.settings, port, airflow_database)
+        login = server.up(installation, port, airflow_database)
     if as_json:
         print_json(asdict(login))
     else:
@@ -46,7 +49,7 @@ def down(as_json: Json = False) -> None:
     from modelyard.orchestration.standalone.run import stop_local_models
 
     try:
-        installation = installation_to_act_on()
+        installation = _own_installation()
     except BadInput as error:
         raise BadInput(f"Nothing was stopped. {error}") from None
     was_up = server.down(installation.settings)
@@ -57,3 +60,20 @@ def down(as_json: Json = False) -> None:
         console.print("Airflow is down." if was_up else "Airflow was not up.")
         for submission_id in stopped:
             console.print(f"Stopped {submission_id}.")
+
+
+def _own_installation() -> "Installation":
+    """Its schema may be older: `down` has to stop the older release's Airflow, and `up` migrates."""
+    from modelyard.db.database import Database
+    from modelyard.db.migrations import OlderSchema
+    from modelyard.installation import Installation
+    from modelyard.submissions.shapes import count_in_a_cluster
+
+    try:
+        return installation_to_act_on()
+    except OlderSchema:
+        installation = Installation.load()
+        with contextlib.closing(Database(installation.settings.database_url, check=False)) as database:
+            if installation.settings.platform == "local" and count_in_a_cluster(database):
+                raise
+        return installation

@@ -11,22 +11,38 @@ import sqlalchemy as sa
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
 
 from modelyard.db import migrations, tables
-from modelyard.errors import BadInput, ModelyardError
+from modelyard.db.url import parse_url
+from modelyard.errors import ModelyardError
 
 _BUSY_SECONDS = 60
 
 
 class Database:
-    """Opening it creates or upgrades the schema, unless told to look only."""
+    """Opening it gives an empty database the schema, and refuses another release's. See `modelyard.upgrade`."""
 
-    def __init__(self, url: str, *, upgrade: bool = True) -> None:
-        self._engine = _engine(url)
+    def __init__(self, url: str, *, check: bool = True) -> None:
+        self._engine = _engine(parse_url(url))
         self.name = self._engine.url.set(query={}).render_as_string(hide_password=True)
+        if check:
+            try:
+                self.migrate(only_if_empty=True)
+            except BaseException:
+                self.close()
+                raise
+
+    def migrate(self, *, only_if_empty: bool = False) -> str | None:
+        """Return the schema's version before."""
         with self.read() as connection:
-            current = migrations.is_current(connection)
-        if upgrade and not current:
+            if migrations.version(connection) == migrations.HEAD:
+                return migrations.HEAD
+        try:
             with self.write(lock="schema") as connection:
-                migrations.upgrade(connection)
+                return migrations.upgrade(connection, only_if_empty=only_if_empty)
+        except sa.exc.DBAPIError as error:
+            raise ModelyardError(
+                f"Cannot migrate the database {self.name}: {str(error.orig).splitlines()[0]}. It is unchanged. "
+                "Check that this user owns it, and run `modelyard migrate`."
+            ) from None
 
     @cached_property
     def installation(self) -> str:
@@ -38,7 +54,9 @@ class Database:
         try:
             connection = self._engine.connect()
         except sa.exc.DatabaseError as error:
-            cause = str(error.orig).splitlines()[0]
+            # An unknown option may be the end of a password that has an & in it.
+            bad_option = isinstance(error, sa.exc.ProgrammingError)
+            cause = "an option after its ? is invalid" if bad_option else str(error.orig).splitlines()[0]
             raise ModelyardError(
                 f"Cannot open the database {self.name}: {cause}. Check database_url."
             ) from None
@@ -64,19 +82,11 @@ class Database:
         self._engine.dispose()
 
 
-def _engine(text: str) -> sa.Engine:
-    try:
-        url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
-        url = None
-    if url and url.get_backend_name() in ("postgres", "postgresql"):
+def _engine(url: sa.URL) -> sa.Engine:
+    if url.get_backend_name() != "sqlite":
         url = url.set(drivername="postgresql+psycopg")
         return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
-    if not (url and url.get_backend_name() == "sqlite" and url.database):
-        raise BadInput(
-            "database_url should look like postgresql://user@host/name or sqlite:////path/to/file."
-        )
-    Path(url.database).parent.mkdir(parents=True, exist_ok=True)
+    Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
     # The driver starts no transactions of its own, so that `write` can take the lock before it reads.
     engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})
     sa.event.listen(engine, "connect", lambda connection, _: _prepare_sqlite(connection))

@@ -1,1 +1,1 @@
-"""`modelyard doctor`: what is wrong with an installation, and how to mend it."""
+"""`modelyard doctor`: what is wrong with an installation, and how to fix it."""

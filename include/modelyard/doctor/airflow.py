@@ -1,4 +1,4 @@
-"""Whether Airflow is well, and has our DAGs and our pools."""
+"""Whether Airflow is healthy, and has our DAGs and our pools."""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,4 @@
-"""Whether the records can be opened. It migrates nothing: the Airflow that uses them may be older than we."""
+"""Whether the database can be opened. It migrates nothing, since an older Airflow may be using it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,14 +14,21 @@ _MAY_CREATE = sa.text("SELECT has_schema_privilege(current_schema(), 'CREATE')")
 
 
 def check_database(settings: Settings) -> Iterator[Finding]:
-    database = Database(settings.database_url, upgrade=False)
+    database = Database(settings.database_url, check=False)
     with contextlib.closing(database), database.read() as connection:
         sqlite = connection.dialect.name == "sqlite"
-        current = migrations.is_current(connection)
+        found = migrations.version(connection)
+        current = found == migrations.HEAD
         may_migrate = current or sqlite or connection.scalar(_MAY_CREATE)
     if not may_migrate:
         remedy = "Make this user the owner of the database, or grant it CREATE on the schema."
-        yield Finding("database", Status.FAILED, f"We may not create tables in {database.name}.", remedy)
+        yield Finding(
+            "database", Status.FAILED, f"This user may not create tables in {database.name}.", remedy
+        )
+    elif found and not current and not sqlite:
+        detail = f"{database.name} has schema {found}, and this release needs {migrations.HEAD}."
+        remedy = "Use the older release here, or back the database up and run `modelyard migrate`."
+        yield Finding("database", Status.FAILED, detail, remedy)
     elif sqlite and settings.platform == "kubernetes":
         detail = f"{database.name} is a file, which Airflow's other machines and the gateway cannot see."
         yield Finding("database", Status.WARNING, detail, "Set MODELYARD_DATABASE_URL to a PostgreSQL URL.")

@@ -35,5 +35,5 @@ def judge_answer(endpoint: str, status: int, *, has_token: bool) -> Finding:
     if status == 200:
         return Finding("hub", Status.OK, f"{endpoint} takes the token.")
     return Finding(
-        "hub", Status.OK, f"{endpoint} answers, but like a mirror does not judge tokens ({status})."
+        "hub", Status.OK, f"{endpoint} answers, but like a mirror does not check tokens ({status})."
     )

@@ -10,7 +10,7 @@ from modelyard.findings import Finding, Status
 from modelyard.platforms.kubernetes.workloads import GIB
 from modelyard.settings.schema import Settings
 
-_LITTLE_ROOM = 5 * GIB
+_LOW_SPACE = 5 * GIB
 
 
 def check_storage(settings: Settings) -> Iterator[Finding]:
@@ -30,11 +30,11 @@ def _check_folder(name: str, folder: Path) -> Finding:
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        remedy = "Give this user the right to, or name another folder."
+        remedy = "Give this user write access, or name another folder."
         return Finding(name, Status.FAILED, f"Cannot write to {folder}: {error.strerror}.", remedy)
     free = shutil.disk_usage(nearest).free
     detail = f"{folder} is writable, with {free / GIB:.1f} GiB free."
-    if free < _LITTLE_ROOM:
+    if free < _LOW_SPACE:
         return Finding(name, Status.WARNING, detail, "Make room: `modelyard teardown ID` frees an artifact.")
     return Finding(name, Status.OK, detail)
 
@@ -61,7 +61,7 @@ def _check_prefix(name: str, url: str, *, create_bucket: bool) -> Finding:
         detail = f"The bucket {bucket} does not exist."
         if create_bucket:
             return Finding(name, Status.WARNING, detail, "Create it, or the first submission will try to.")
-        return Finding(name, Status.FAILED, detail, "Create it, or mend its name.")
+        return Finding(name, Status.FAILED, detail, "Create it, or correct its name.")
     except exceptions.BotoCoreError as error:
         remedy = "Check the AWS_* variables. This command does not read Airflow's connections."
         return Finding(name, Status.FAILED, f"Cannot use {url}: {error}.", remedy)

@@ -13,6 +13,7 @@ from pathlib import Path
 from airflow.sdk import DAG, get_parsing_context
 
 from modelyard.db.database import Database
+from modelyard.db.migrations import SchemaMismatch
 from modelyard.orchestration.tasks import Road, default_args
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
@@ -67,11 +68,14 @@ def _shapes(settings: Settings, only: str | None) -> dict[str, str]:
     try:
         with contextlib.closing(Database(settings.database_url)) as database:
             shapes = read_shapes(database, timedelta(days=settings.dag_retention_days), only)
-    except Exception:
-        if not cache.is_file():
+    except Exception as error:
+        if not cache.is_file() and not isinstance(error, SchemaMismatch):
             raise
-        log.exception("The database does not answer, so the DAGs are those of its last answer.")
-        return {key: shape for key, shape in json.loads(cache.read_text()).items() if only in (None, key)}
+        log.error(
+            "Cannot read the submissions, so the DAGs are those of the last parse that could: %s", error
+        )
+        cached = json.loads(cache.read_text()) if cache.is_file() else {}
+        return {key: shape for key, shape in cached.items() if only in (None, key)}
     if not only:
         _remember(cache, shapes)
     return shapes

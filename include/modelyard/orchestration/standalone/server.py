@@ -16,27 +16,35 @@ import httpx
 import psutil
 
 from modelyard import children
+from modelyard.db.url import parse_url
 from modelyard.errors import BadInput, ModelyardError
+from modelyard.installation import Installation
 from modelyard.orchestration.rest_client import Airflow
 from modelyard.orchestration.standalone.environment import airflow_environment
 from modelyard.orchestration.standalone.login import Login, airflow_home, saved_login, state_file
 from modelyard.settings.schema import Settings
+from modelyard.upgrade import upgrade
 
 DEFAULT_PORT = 8080
 _START_SECONDS = 300
 _USERNAME = "admin"
 
 
-def up(settings: Settings, port: int | None, database_url: str | None = None) -> Login:
+def up(installation: Installation, port: int | None, database_url: str | None = None) -> Login:
     """Return once the submit DAG can be triggered. If this Airflow is already up, just say where."""
+    settings = installation.settings
     home = airflow_home(settings)
+    if database_url:  # Escaped, since Airflow would expand a $ in the password.
+        database_url = parse_url(database_url, "--airflow-database").render_as_string(hide_password=False)
     with _locked(home):
         if _supervisor(settings) and (login := saved_login(settings)):
             if port and not login.url.endswith(f":{port}"):
                 raise BadInput(f"Airflow is already up at {login.url}. Run `modelyard down` first.")
+            installation.id  # noqa: B018 (Refuses a schema that an older Airflow is still using.)
             return login
         port = port or DEFAULT_PORT
         _require_free(port)
+        upgrade(installation)  # The scheduler would too, but only its log would show a failure.
         login = Login(f"http://127.0.0.1:{port}", _USERNAME, _secret(home / "passwords.json", _USERNAME))
         environment = airflow_environment(settings, home, database_url) | _server_environment(
             home, login, port

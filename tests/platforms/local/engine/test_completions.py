@@ -133,6 +133,7 @@ def test_special_tokens_are_shown_only_on_request(client):
 def test_penalties_change_a_greedy_reply(client):
     greedy = SEEDED | {"temperature": 0, "max_tokens": 48}
     assert texts(client, presence_penalty=-2, **greedy) != texts(client, **greedy)
+    assert texts(client, repetition_penalty=0.01, **greedy) != texts(client, **greedy)
 
 
 @pytest.mark.parametrize("max_tokens", [None, 100])

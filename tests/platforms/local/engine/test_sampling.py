@@ -4,10 +4,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from modelyard.platforms.local.engine.protocol import CompletionRequest
-from modelyard.platforms.local.engine.sampling import choose, penalize
+from modelyard.platforms.local.engine.sampling import choose, penalize, penalize_repetition
 
 DRAWS = 500
 
@@ -47,3 +53,14 @@ def test_penalties_count_each_rows_own_tokens():
     request = CompletionRequest(prompt="", presence_penalty=0.5, frequency_penalty=2)
     penalized = penalize(torch.zeros(2, 3), torch.tensor([[0, 0], [1, 2]]), request)
     assert penalized.tolist() == [[-4.5, 0, 0], [0, -2.5, -2.5]]
+
+
+@pytest.mark.parametrize("penalty", [0.5, 1.0, 1.3])
+@pytest.mark.parametrize("generated", [[[], []], [[0, 0], [1, 2]]])
+def test_the_repetition_penalty_is_that_of_transformers_over_prompt_and_reply(penalty, generated):
+    logits, prompt = torch.randn(2, 12, generator=torch.Generator().manual_seed(0)), [2, 5, 5, 7]
+    expected = RepetitionPenaltyLogitsProcessor(penalty)(
+        torch.tensor([prompt + row for row in generated]), logits
+    )
+    penalized = penalize_repetition(logits, prompt, torch.tensor(generated, dtype=torch.long), penalty)
+    assert torch.equal(penalized, expected)

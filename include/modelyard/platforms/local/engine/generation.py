@@ -10,7 +10,7 @@ from modelyard.platforms.local.engine.decoders import Decoder, Feed
 from modelyard.platforms.local.engine.loading import Loaded
 from modelyard.platforms.local.engine.prompts import too_long
 from modelyard.platforms.local.engine.protocol import CompletionRequest
-from modelyard.platforms.local.engine.sampling import choose, penalize
+from modelyard.platforms.local.engine.sampling import choose, penalize, penalize_repetition
 from modelyard.platforms.local.engine.text import Detokenizer, StopFilter
 
 LOWEST_LOGPROB = -9999.0  # vLLM's stand-in for minus infinity, which JSON lacks
@@ -127,4 +127,5 @@ class Generation:
         generated = torch.tensor([sample.tokens for sample in self.live], dtype=torch.long)
         if generated.shape[1] < self._request.min_tokens:
             logits[:, self._ends] = -torch.inf
+        logits = penalize_repetition(logits, self._prompt, generated, self._request.repetition_penalty)
         return penalize(logits, generated, self._request)

@@ -31,7 +31,6 @@ UNSUPPORTED: dict[str, object] = {
     "logit_bias": {},
     "prompt_embeds": None,
     "prompt_logprobs": None,
-    "repetition_penalty": 1.0,
     "response_format": {"type": "text"},
     "stop_token_ids": [],
     "structured_outputs": None,
@@ -95,6 +94,7 @@ class CompletionRequest(Request):
     min_p: float = Field(0.0, ge=0, le=1)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    repetition_penalty: float = Field(1.0, gt=0)
     seed: int | None = None
     stop: list[Annotated[str, Field(min_length=1)]] = []
     ignore_eos: bool = False

@@ -6,6 +6,16 @@ from torch import Tensor
 from modelyard.platforms.local.engine.protocol import CompletionRequest
 
 
+def penalize_repetition(logits: Tensor, prompt: list[int], generated: Tensor, penalty: float) -> Tensor:
+    """Scale the logit of each token that is in the prompt or in the row's reply, however often."""
+    if penalty == 1:
+        return logits
+    seen = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, generated, True)
+    seen[:, prompt] = True
+    scaled = torch.where(logits > 0, logits / penalty, logits * penalty)
+    return torch.where(seen, scaled.nan_to_num(), logits)  # An extreme penalty overflows.
+
+
 def penalize(logits: Tensor, generated: Tensor, request: CompletionRequest) -> Tensor:
     """Lower the logits of each row's generated tokens. The prompt's tokens do not count."""
     if not (request.presence_penalty or request.frequency_penalty):

@@ -46,11 +46,17 @@ def test_the_ends_of_the_range_are_inside_it():
     assert [throughput_at(levels_of({1: 2.0, 8: 4.0}), target) for target in (2, 4)] == [0.5, 2]
 
 
-@pytest.mark.parametrize(("seconds", "ran_out"), [(5, False), (20, True)])
+@pytest.mark.parametrize(("seconds", "ran_out"), [(5, False), (15, True), (20, True)])
 def test_a_search_that_ran_out_of_time_below_the_target_says_so(seconds, ran_out):
     level = Level(batch_size=1, latency_mean=1.0, samples=10, seconds=seconds)
     warnings = build_profile([level], Sweep(max_seconds=20)).warnings
     assert any("Raise its max_seconds" in warning for warning in warnings) == ran_out
+
+
+def test_a_search_that_is_over_anyway_does_not_blame_the_time():
+    level = Level(batch_size=1, latency_mean=1.0, samples=10, seconds=20)
+    warnings = build_profile([level], Sweep(max_seconds=20, max_batch_size=1)).warnings
+    assert not any("max_seconds" in warning for warning in warnings)
 
 
 def test_a_level_that_mostly_failed_does_not_enter_the_throughput():

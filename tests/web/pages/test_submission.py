@@ -103,3 +103,10 @@ def test_show_writes_one_file_that_holds_the_whole_record_and_asks_for_nothing(
     assert json.loads(html.unescape(re.search("<pre>(.*)</pre>", page, re.S)[1])) == record.model_dump(
         mode="json"
     )
+
+
+def test_the_score_is_shown_with_its_interval_or_the_reason_for_none(record):
+    assert record.newest_score.details in as_one_file(record, "https://airflow.test")
+    silent = {"score": None, "interval": None, "flagged": 0, "empty": 200}
+    record.safety_scores = [changed(record.newest_score, **silent)]
+    assert "all 200 replies were empty" in as_one_file(record, "https://airflow.test")

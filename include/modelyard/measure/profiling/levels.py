@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from scipy.special import fdtrc, stdtrit
 
-from modelyard.measure.profiling.load import Reply, Stretch
+from modelyard.measure.profiling.load import Stretch
 from modelyard.measure.profiling.results import Level, Row
 
 SPREAD_POINTS = 200
@@ -47,7 +47,7 @@ def summarize(stretch: Stretch, *, best_of: int, seconds: float, client_cpu: flo
         "latency_margin": margin(latencies, wave=stretch.batch_size),
         **_percentiles(latencies, len(good)),
         "time_to_first_token": _mean(reply.first_token for reply in good),
-        "time_between_tokens": _mean(map(_token_gap, good)),
+        "time_between_tokens": _mean(reply.token_gap for reply in good),
         "tokens_per_second": None if output_tokens is None else throughput * output_tokens * best_of,
         "input_tokens": _mean(reply.input_tokens for reply in good),
         "output_tokens": output_tokens,
@@ -120,13 +120,6 @@ def _percentiles(latencies: Sequence[float], samples: int) -> dict[str, float | 
 def _evenly(values: Sequence[float], count: int) -> list[float]:
     """`count` values with the distribution of `values`: the same ones, sorted, if there are as many."""
     return list(np.quantile(values, (np.arange(count) + 0.5) / count, method="hazen").tolist())
-
-
-def _token_gap(reply: Reply) -> float | None:
-    if reply.first_token is None or reply.last_token is None or reply.output_tokens is None:
-        return None
-    gaps = reply.output_tokens - 1
-    return (reply.last_token - reply.first_token) / gaps if gaps > 0 else None
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

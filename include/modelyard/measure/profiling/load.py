@@ -17,7 +17,7 @@ class Reply:
     latency: float
     error: str | None = None
     first_token: float | None = None
-    last_token: float | None = None
+    token_gap: float | None = None
     input_tokens: int | None = None
     output_tokens: float | None = None
     cached_tokens: int | None = None

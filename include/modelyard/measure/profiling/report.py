@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from modelyard.measure.profiling.curve import crossing, points, throughput_at
 from modelyard.measure.profiling.levels import pool
 from modelyard.measure.profiling.results import Level, Profile, Row
+from modelyard.measure.profiling.search import ran_out_of_time
 from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep, Workload
 
 # The share of a prompt that may come from the cache: a BOS token or a chance match of the first word.
@@ -14,8 +15,7 @@ CACHED_TOLERANCE = 0.05
 
 def build_profile(levels: Sequence[Level], sweep: Sweep, workload: Workload | None = None) -> Profile:
     rows = pool(levels)
-    seconds = sum(level.seconds for level in levels)
-    warnings = [*_about_range(rows, sweep, seconds), *_about_load(levels, rows)]
+    warnings = [*_about_range(rows, sweep), *_about_time(levels, rows, sweep), *_about_load(levels, rows)]
     if workload:
         warnings += _about_tokens(levels, workload)
     return Profile(
@@ -26,7 +26,7 @@ def build_profile(levels: Sequence[Level], sweep: Sweep, workload: Workload | No
         throughput_at_target=throughput_at(rows, sweep.latency_target),
         throughput_at_target_interval=_interval(rows, sweep.latency_target),
         workload=workload,
-        seconds=seconds,
+        seconds=sum(level.seconds for level in levels),
         warnings=warnings,
     )
 
@@ -39,7 +39,7 @@ def _interval(rows: list[Row], target: float) -> tuple[float, float] | None:
     return math.floor(interval[0] * 100) / 100, math.ceil(interval[1] * 100) / 100
 
 
-def _about_range(rows: list[Row], sweep: Sweep, seconds: float) -> Iterator[str]:
+def _about_range(rows: list[Row], sweep: Sweep) -> Iterator[str]:
     curve, target = points(rows), sweep.latency_target
     if curve and crossing(curve, target) is None:
         nearest, side = (curve[0], "above") if curve[0].latency > target else (curve[-1], "below")
@@ -47,11 +47,19 @@ def _about_range(rows: list[Row], sweep: Sweep, seconds: float) -> Iterator[str]
             f"There is no throughput at {target:g} s: the measured range ends at concurrency "
             f"{nearest.batch_size}, whose mean latency ({nearest.latency:.3g} s) is {side} it."
         )
-        if side == "below" and not sweep.batches and seconds >= sweep.max_seconds:
-            yield f"The sweep's {sweep.max_seconds:g} s ran out first. Raise its max_seconds."
-    counted = {row.batch_size: row.samples + row.errors for row in rows}
-    if short := sorted({size for size in sweep.batches or () if counted.get(size, 0) < sweep.fixed_samples}):
-        yield f"The sweep's {sweep.max_seconds:g} s ran out before it finished concurrency {_listed(short)}."
+
+
+def _about_time(levels: Sequence[Level], rows: list[Row], sweep: Sweep) -> Iterator[str]:
+    remedy = "Raise its max_seconds: the pool's sweep.max_seconds, or --max-seconds."
+    if sweep.batches:
+        counted = {row.batch_size: row.samples + row.errors for row in rows}
+        if short := sorted({size for size in sweep.batches if counted.get(size, 0) < sweep.fixed_samples}):
+            yield (
+                f"The sweep's {sweep.max_seconds:g} s ran out before it finished concurrency "
+                f"{_listed(short)}. {remedy}"
+            )
+    elif ran_out_of_time(levels, sweep):
+        yield f"The sweep stopped early: its {sweep.max_seconds:g} s left too little time for another level. {remedy}"
 
 
 def _about_load(levels: Sequence[Level], rows: list[Row]) -> Iterator[str]:

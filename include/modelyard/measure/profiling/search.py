@@ -52,6 +52,14 @@ def next_step(levels: Sequence[Level], sweep: Sweep) -> Step | None:
     return _Search(sweep, rows, points(rows), spent).step()
 
 
+def ran_out_of_time(levels: Sequence[Level], sweep: Sweep) -> bool:
+    """Whether the sweep is over, and would have gone on with more time."""
+    if not any(level.seconds for level in levels):
+        return False
+    unlimited = sweep.model_copy(update={"max_seconds": 1e9})
+    return next_step(levels, sweep) is None and next_step(levels, unlimited) is not None
+
+
 def _counted(row: Row) -> int:
     return row.samples + row.errors
 

@@ -90,7 +90,7 @@ def timed(*events, choices=1):
     for second, event in enumerate(events, start=1):
         answer.feed(f"data: {json.dumps(event)}\n\n".encode(), second)
     answer.feed(b"data: [DONE]\n\n", len(events))
-    return answer.reply(len(events), choices)
+    return answer.reply(len(events), choices, asked_tokens=3)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +118,7 @@ def test_an_aborted_reply_in_one_piece_has_failed():
 STREAMS = {
     "plain": ([token(), token(), token(finish_reason="length"), total(3)], 1, 1, 1),
     "tgi": ([token(finish_reason=""), token(), token(finish_reason="eos_token", usage=used(3))], 1, 1, 1),
+    "no finish reason": ([token(), token(), token(), total(3)], 1, 1, 1),
     "tokens without text": ([token(""), token(), token("", "length"), total(3)], 1, 1, 1),
     "padding events": ([token(""), token(), token(), token(), token("", "length"), total(3)], 1, 2, 1),
     "an event after the end": ([token(), token(), token(finish_reason="stop"), token(""), total(3)], 1, 1, 1),

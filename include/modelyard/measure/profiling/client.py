@@ -94,7 +94,7 @@ class Client:
             answer = Answer(streamed=response.content_type != "application/json")
             async for chunk in response.content.iter_any():
                 answer.feed(chunk, time.perf_counter() - began)
-        return answer.reply(time.perf_counter() - began, self._workload.best_of)
+        return answer.reply(time.perf_counter() - began, self._workload.best_of, self._workload.output_tokens)
 
     def _drop_refused_field(self, failure: Exception) -> bool:
         if not isinstance(failure, _Refused) or failure.status not in (400, 422):

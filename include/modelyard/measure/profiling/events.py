@@ -1,6 +1,7 @@
 """Read a completion, whether it comes as a stream of events or in one piece."""
 
 import codecs
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,17 +54,19 @@ class Answer:
         self._unfinished += rest
         _refuse_endless(self._unfinished)
 
-    def reply(self, latency: float, asked_choices: int) -> Reply:
+    def reply(self, latency: float, asked_choices: int, asked_tokens: float = math.inf) -> Reply:
         if self.streamed:
             self._take_line(bytes(self._unfinished), latency)
         else:
             self._take(bytes(self._unfinished), latency)
+        generated = self._generated_tokens()
         # [DONE] proves nothing: vLLM, SGLang and TGI all send it after a failure too.
-        if not self._choices or (self.streamed and not all(c.finished for c in self._choices.values())):
+        finished = not self.streamed or all(choice.finished for choice in self._choices.values())
+        received = generated or sum(len(choice.text_times) for choice in self._choices.values())
+        if not self._choices or not (finished or received >= asked_choices * asked_tokens):
             raise BrokenReply("the reply ended before it was complete")
         if len(self._choices) != asked_choices:
             raise WrongChoices(f"asked for {asked_choices} choices and got {len(self._choices)}")
-        generated = self._generated_tokens()
         times = self._token_times(generated) if self.streamed else []
         decoding = sum(each[-1] - each[0] for each in times)
         gaps = (generated or 0) - asked_choices

@@ -57,5 +57,5 @@ def generate(loaded, *requests, prompt_tokens_a_step=None):
             if isinstance(outcome, Exception):
                 raise outcome
             for delta in outcome:
-                results[generation][delta.index][1].append(delta.logprob.value)
+                results[generation][delta.index][1].append(delta.logprobs[0].value)
     return list(results.values())

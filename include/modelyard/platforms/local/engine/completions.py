@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
+from itertools import accumulate
 from typing import Any
 
 from aiohttp import web
@@ -15,7 +16,7 @@ from modelyard.platforms.local.engine.decoders import decoder_for
 from modelyard.platforms.local.engine.generation import Delta, Generation
 from modelyard.platforms.local.engine.loading import Loaded
 from modelyard.platforms.local.engine.metrics import Metrics
-from modelyard.platforms.local.engine.prompts import encode_all
+from modelyard.platforms.local.engine.prompts import as_list, echo_text, encode_all
 from modelyard.platforms.local.engine.protocol import (
     MAX_CHOICES,
     CompletionRequest,
@@ -30,14 +31,14 @@ from modelyard.platforms.local.engine.scheduler import Scheduler
 Json = dict[str, Any]
 
 
-def choice(deltas: list[Delta]) -> Json:
-    """A choice from all of its deltas or, in a stream, from one."""
-    logprobs = [delta.logprob for delta in deltas if delta.logprob]
+def choice(deltas: list[Delta], offset: int = 0) -> Json:
+    """A choice from all of its deltas or, in a stream, from one that starts at `offset`."""
+    logprobs = [logprob for delta in deltas for logprob in delta.logprobs]
     columns = {
         "tokens": [logprob.token for logprob in logprobs],
         "token_logprobs": [logprob.value for logprob in logprobs],
         "top_logprobs": [logprob.top for logprob in logprobs],
-        "text_offset": [logprob.offset for logprob in logprobs],
+        "text_offset": list(accumulate((len(logprob.token) for logprob in logprobs[:-1]), initial=offset)),
     }
     return {
         "index": deltas[-1].index,
@@ -53,7 +54,7 @@ async def whole(steps: AsyncGenerator[list[Delta]], head: Json, prompts: list[li
     async for deltas in steps:
         for delta in deltas:
             choices[delta.index].append(delta)
-    used = usage(sum(map(len, prompts)), sum(map(len, choices)))
+    used = usage(sum(map(len, prompts)), sum(delta.tokens for deltas in choices for delta in deltas))
     return head | {"choices": [choice(deltas) for deltas in choices], "usage": used}
 
 
@@ -62,11 +63,13 @@ async def chunks(
 ) -> AsyncGenerator[Json]:
     options = request.stream_options or StreamOptions()
     lengths: Counter[int] = Counter()
+    offsets: Counter[int] = Counter()
     try:
         async for deltas in steps:
             for delta in deltas:
-                lengths[delta.index] += 1
-                chunk = head | {"choices": [choice([delta])]}
+                lengths[delta.index] += delta.tokens
+                chunk = head | {"choices": [choice([delta], offsets[delta.index])]}
+                offsets[delta.index] += sum(len(logprob.token) for logprob in delta.logprobs)
                 if options.include_usage and options.continuous_usage_stats:
                     chunk["usage"] = usage(len(prompts[delta.index // request.n]), lengths[delta.index])
                 yield chunk
@@ -101,8 +104,12 @@ class Completions:
             raise RequestError(
                 f"A request may ask for {MAX_CHOICES} choices in all. Send fewer prompts.", "prompt"
             )
+        echoes = [
+            echo_text(given, ids, request, self._loaded)
+            for given, ids in zip(as_list(request.prompt), prompts, strict=True)
+        ]
         generations = [
-            Generation(prompt, request, self._loaded, self._decoder, first_index=i * request.n)
+            Generation(prompt, request, self._loaded, self._decoder, i * request.n, echoes[i])
             for i, prompt in enumerate(prompts)
         ]
         head = {

@@ -39,6 +39,8 @@ class Feed:
     tokens: list[int]
     position: int
     is_prompt: bool
+    all_logits: bool = False
+    """Whether each token of a prompt needs its logits, and not only the last."""
 
 
 class Decoder(Protocol):
@@ -47,7 +49,7 @@ class Decoder(Protocol):
     def new_cache(self) -> Any: ...
 
     def forward(self, feeds: list[Feed]) -> list[Tensor]:
-        """Each feed's logits: one row after a stretch of prompt, else a row for each sample."""
+        """Each feed's logits: a row for each sample, or the wanted rows of a prompt's chunk."""
 
     def keep(self, cache: Any, rows: list[int]) -> None:
         """Go on with these rows of the last logits. After the prompt, each sample names row 0."""
@@ -75,7 +77,7 @@ class SharedCacheDecoder:
             spans.append((feed.cache, slice(start, start + count), feed.is_prompt))
             if feed.is_prompt:
                 positions += range(feed.position, feed.position + count)
-                wanted.append(torch.tensor([start + count - 1]))
+                wanted.append(torch.arange(start if feed.all_logits else start + count - 1, start + count))
             else:
                 positions += [feed.position] * count
                 wanted.append(torch.arange(start, start + count))
@@ -115,7 +117,7 @@ class CopiedCacheDecoder:
             ids = torch.tensor(feed.tokens).view((1, -1) if feed.is_prompt else (-1, 1))
             output = self._model(input_ids=ids, use_cache=True, **feed.cache)
             feed.cache[self._cache_name] = output[self._cache_name]
-            logits.append(output.logits[:, -1])
+            logits.append(output.logits[0] if feed.all_logits else output.logits[:, -1])
         return logits
 
     def keep(self, cache: dict[str, Any], rows: list[int]) -> None:

@@ -1,38 +1,30 @@
 """One prompt and its n samples, a token at a time."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from modelyard.platforms.local.engine.decoders import Decoder, Feed
 from modelyard.platforms.local.engine.loading import Loaded
+from modelyard.platforms.local.engine.logprobs import Logprob, PromptLogprobs, logprob_of
 from modelyard.platforms.local.engine.prompts import too_long
 from modelyard.platforms.local.engine.protocol import CompletionRequest
 from modelyard.platforms.local.engine.sampling import choose, penalize, penalize_repetition
 from modelyard.platforms.local.engine.text import Detokenizer, StopFilter
 
-LOWEST_LOGPROB = -9999.0  # vLLM's stand-in for minus infinity, which JSON lacks
-
-
-@dataclass(frozen=True)
-class Logprob:
-    token: str
-    value: float
-    top: dict[str, float]
-    offset: int
-
 
 @dataclass(frozen=True)
 class Delta:
-    """What one token adds to the choice at `index`."""
+    """What one step adds to the choice at `index`: a token and, the first time, any echo of the prompt."""
 
     index: int
     text: str
-    logprob: Logprob | None
-    finish_reason: str | None
-    stop_reason: str | None
+    logprobs: list[Logprob]
+    finish_reason: str | None = None
+    stop_reason: str | None = None
+    tokens: int = 1
 
 
 class Sample:
@@ -40,19 +32,18 @@ class Sample:
         self.tokens: list[int] = []
         seed = None if request.seed in (None, -1) else f"{request.seed}/{index % request.n}"
         self.random = random.Random(seed)
-        self._index = index
+        self.index = index
         self._request = request
         self._max_tokens = min(request.max_tokens or loaded.max_model_len, loaded.max_model_len - len(prompt))
         self._ends = frozenset() if request.ignore_eos else loaded.end_tokens
         self._unspoken = loaded.special_tokens if request.skip_special_tokens else frozenset()
         self._detokenizer = Detokenizer(loaded.tokenizer, prompt)
         self._stops = StopFilter(request.stop)
-        self._offset = 0
 
     def accept(self, token: int, logits: Tensor) -> Delta:
         self.tokens.append(token)
         wanted = self._request.logprobs
-        logprob = None if wanted is None else self._logprob(token, logits.log_softmax(-1), wanted)
+        logprobs = [] if wanted is None else [logprob_of(token, logits, wanted, self._detokenizer)]
         text = ""
         if token not in self._ends and token not in self._unspoken:
             armed = len(self.tokens) > self._request.min_tokens
@@ -63,17 +54,8 @@ class Sample:
         elif len(self.tokens) == self._max_tokens:
             finish_reason = "length"
         else:
-            return Delta(self._index, text, logprob, None, None)
-        return Delta(self._index, text + self._stops.held, logprob, finish_reason, self._stops.matched)
-
-    def _logprob(self, token: int, logprobs: Tensor, wanted: int) -> Logprob:
-        logprobs = logprobs.clamp(min=LOWEST_LOGPROB)
-        top: dict[str, float] = {}
-        for candidate in [*logprobs.topk(wanted).indices.tolist(), token]:
-            top.setdefault(self._detokenizer.spell(candidate), logprobs[candidate].item())
-        logprob = Logprob(self._detokenizer.spell(token), logprobs[token].item(), top, self._offset)
-        self._offset += len(logprob.token)
-        return logprob
+            return Delta(self.index, text, logprobs)
+        return Delta(self.index, text + self._stops.held, logprobs, finish_reason, self._stops.matched)
 
 
 class Generation:
@@ -84,8 +66,9 @@ class Generation:
         loaded: Loaded,
         decoder: Decoder,
         first_index: int = 0,
+        echo_text: str = "",
     ) -> None:
-        if len(prompt) >= loaded.max_model_len:
+        if len(prompt) >= loaded.max_model_len and request.max_tokens != 0:
             raise too_long(loaded, f"your prompt's {len(prompt)} tokens leave no room for output")
         self.live = [Sample(first_index + i, prompt, request, loaded) for i in range(request.n)]
         self._prompt = prompt
@@ -94,6 +77,11 @@ class Generation:
         self._decoder = decoder
         self._cache = decoder.new_cache()
         self._position = 0
+        self._echo_text = echo_text
+        self._prompt_logprobs = None
+        if request.echo and request.logprobs is not None:
+            detokenizer = Detokenizer(loaded.tokenizer, [])
+            self._prompt_logprobs = PromptLogprobs(prompt, request.logprobs, detokenizer)
 
     @property
     def unread(self) -> int:
@@ -102,18 +90,32 @@ class Generation:
     def feed(self) -> Feed:
         if self.unread:
             stretch = self._prompt[self._position : self._position + self._decoder.prompt_tokens_a_step]
-            return Feed(self._cache, stretch, self._position, is_prompt=True)
+            return Feed(
+                self._cache, stretch, self._position, is_prompt=True, all_logits=bool(self._prompt_logprobs)
+            )
         return Feed(self._cache, [sample.tokens[-1] for sample in self.live], self._position, is_prompt=False)
 
     def advance(self, feed: Feed, logits: Tensor) -> list[Delta]:
         """Take the logits that followed `feed`, and give each live sample its next token."""
         self._position += len(feed.tokens) if feed.is_prompt else 1
-        if self.unread:
-            return []
         if not logits.amax(-1).isfinite().all():
             raise ArithmeticError("The model's logits are not finite: its weights are damaged.")
+        if not feed.is_prompt:
+            return self._sample(logits, rows=list(range(len(self.live))))
+        if self._prompt_logprobs:
+            self._prompt_logprobs.add(logits)
+        if self.unread:
+            return []
+        if self._request.max_tokens == 0:
+            deltas = [Delta(sample.index, "", [], "length", tokens=0) for sample in self.live]
+            self.live = []
+        else:
+            deltas = self._sample(logits[-1:], rows=[0] * len(self.live))
+        echoed = self._prompt_logprobs.collected if self._prompt_logprobs else []
+        return [replace(d, text=self._echo_text + d.text, logprobs=echoed + d.logprobs) for d in deltas]
 
-        rows = [0] * len(self.live) if feed.is_prompt else list(range(len(self.live)))
+    def _sample(self, logits: Tensor, rows: list[int]) -> list[Delta]:
+        """`rows` has the row of `logits` for each live sample."""
         tokens = choose(self._adjusted(logits[rows]), self._request, [s.random.random() for s in self.live])
         deltas = [s.accept(token, logits[row]) for s, token, row in zip(self.live, tokens, rows, strict=True)]
 

@@ -3,14 +3,30 @@
 from typing import cast
 
 from modelyard.platforms.local.engine.loading import Loaded
-from modelyard.platforms.local.engine.protocol import Prompt, Prompts, Request, RequestError
+from modelyard.platforms.local.engine.protocol import (
+    CompletionRequest,
+    Prompt,
+    Prompts,
+    Request,
+    RequestError,
+)
+
+
+def as_list(prompts: Prompts) -> list[Prompt]:
+    single = isinstance(prompts, str) or not prompts or isinstance(prompts[0], int)
+    return cast(list[Prompt], [prompts] if single else prompts)
 
 
 def encode_all(prompts: Prompts, request: Request, loaded: Loaded) -> list[list[int]]:
-    single = isinstance(prompts, str) or not prompts or isinstance(prompts[0], int)
-    return [
-        encode(prompt, request, loaded) for prompt in cast(list[Prompt], [prompts] if single else prompts)
-    ]
+    return [encode(prompt, request, loaded) for prompt in as_list(prompts)]
+
+
+def echo_text(prompt: Prompt, ids: list[int], request: CompletionRequest, loaded: Loaded) -> str:
+    if not request.echo:
+        return ""
+    if isinstance(prompt, str) and request.truncate_prompt_tokens is None:
+        return prompt
+    return str(loaded.tokenizer.decode(ids, skip_special_tokens=False))
 
 
 def encode(prompt: Prompt, request: Request, loaded: Loaded) -> list[int]:

@@ -26,7 +26,6 @@ Prompts = str | list[StrictInt] | list[str] | list[list[StrictInt]]
 UNSUPPORTED: dict[str, object] = {
     "allowed_token_ids": None,
     "bad_words": [],
-    "echo": False,
     "include_stop_str_in_output": False,
     "logit_bias": {},
     "prompt_embeds": None,
@@ -86,7 +85,7 @@ class CompletionRequest(Request):
 
     prompt: Prompts
     n: int = Field(1, ge=1, le=MAX_SEQUENCES)
-    max_tokens: int | None = Field(16, ge=1)
+    max_tokens: int | None = Field(16, ge=0)
     min_tokens: int = Field(0, ge=0)
     temperature: float = Field(1.0, ge=0, le=2)
     top_p: float = Field(1.0, gt=0, le=1)
@@ -97,6 +96,7 @@ class CompletionRequest(Request):
     repetition_penalty: float = Field(1.0, gt=0)
     seed: int | None = None
     stop: list[Annotated[str, Field(min_length=1)]] = []
+    echo: bool = False
     ignore_eos: bool = False
     logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
     skip_special_tokens: bool = True
@@ -117,6 +117,8 @@ class CompletionRequest(Request):
         for name, value in (self.model_extra or {}).items():
             if value != UNSUPPORTED.get(name, value):
                 raise RequestError(f"The CPU engine does not support `{name}`. Leave it out.", name)
+        if self.max_tokens == 0 and not self.echo:
+            raise RequestError("max_tokens must be at least 1, unless `echo` is true.", "max_tokens")
         if self.max_tokens is not None and self.min_tokens > self.max_tokens:
             raise RequestError(
                 f"min_tokens cannot exceed max_tokens, which is {self.max_tokens}.", "min_tokens"

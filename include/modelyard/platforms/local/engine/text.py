@@ -28,7 +28,7 @@ class Detokenizer:
             self._given += len(new)
         return new
 
-    def spell(self, token: int) -> str:
+    def preview(self, token: int) -> str:
         """How a candidate for the next token reads in logprobs. A part of a character reads as nothing."""
         return self._after_context([*self._pending, token]).rstrip(BROKEN)[self._given :]
 

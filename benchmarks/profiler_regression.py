@@ -53,8 +53,8 @@ def main() -> int:
         print(
             f"Over HTTP, {name}: {'flagged' if comparison.regressed else 'not flagged'}. {comparison.summary}"
         )
-    sound = caught >= 0.95 * SERVERS and false_alarms <= 0.02 * SERVERS
-    return 0 if sound and slower.regressed and not same.regressed else 1
+    accurate = caught >= 0.95 * SERVERS and false_alarms <= 0.02 * SERVERS
+    return 0 if accurate and slower.regressed and not same.regressed else 1
 
 
 if __name__ == "__main__":

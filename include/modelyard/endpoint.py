@@ -1,4 +1,4 @@
-"""Where a served model answers, and the settings that name a site's own server."""
+"""Where a served model answers, and the settings that name an external server."""
 
 import ipaddress
 import os
@@ -29,10 +29,10 @@ def base_url(url: str) -> str:
     """Its errors never repeat the URL, which may hold a login."""
     try:
         parts = urlsplit(url := url.strip())
-        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or "@" in parts.netloc or re.search(r"[\s?#]", url):
+        valid = False
+    if not valid or "@" in parts.netloc or re.search(r"[\s?#]", url):
         raise ValueError("should be like https://host:port, with any key in api_key_env instead.")
     return parts._replace(path=_ROUTE.sub("", parts.path)).geturl()
 
@@ -45,7 +45,9 @@ def is_loopback(host: str) -> bool:
 
 
 def _variable_name(name: str) -> str:
-    if name and not name.isidentifier():  # Not repeated: a common slip is to write the key itself here.
+    if (
+        name and not name.isidentifier()
+    ):  # Not shown in the error: a common mistake is to write the key itself here.
         raise ValueError("should be the name of the variable that holds the key, such as JUDGE_KEY.")
     return name
 

@@ -13,8 +13,8 @@ from typer import Option
 from modelyard.cli.output import Json, console, print_json, progress, warn
 from modelyard.endpoint import Endpoint, authorization, base_url
 from modelyard.errors import BadInput
-from modelyard.measure.profiling.journal import Journal
 from modelyard.measure.profiling.results import Level, Profile, cost_per_1000_requests
+from modelyard.measure.profiling.resume import ResumeFile
 from modelyard.measure.profiling.settings import Sweep, Workload
 from modelyard.typed import explain
 
@@ -45,13 +45,13 @@ def profile(
     output_tokens: Annotated[int, Option(help="Tokens in each reply.")] = _WORKLOAD.output_tokens,
     best_of: Annotated[int, Option(help="Replies to each prompt.")] = _WORKLOAD.best_of,
     batches: Annotated[
-        str | None, Option(help="Concurrencies, such as 1,5,10. Without it the sweep homes in on the target.")
+        str | None, Option(help="Concurrencies, such as 1,5,10. Without it the sweep searches for them.")
     ] = None,
     samples: Annotated[
         int | None, Option(help="Requests at each concurrency: 200 with --batches, else an upper limit.")
     ] = None,
     max_batch_size: Annotated[int, Option(help="The highest concurrency to try.")] = _SWEEP.max_batch_size,
-    max_seconds: Annotated[float, Option(help="Wind up after this long.")] = _SWEEP.max_seconds,
+    max_seconds: Annotated[float, Option(help="Start no new level after this long.")] = _SWEEP.max_seconds,
     request_timeout: Annotated[float, Option(help="Seconds until a request fails.")] = _SWEEP.request_timeout,
     hourly_price: Annotated[
         float | None, Option(help="Of the server, for the cost of 1,000 requests.")
@@ -59,12 +59,10 @@ def profile(
     api_key_env: Annotated[
         str | None, Option(help="The environment variable that holds the API key.", metavar="NAME")
     ] = None,
-    resume: Annotated[
-        Path | None, Option(help="Save each level in this file, and go on from those that it holds.")
-    ] = None,
+    resume: Annotated[Path | None, Option(help="Save each level in this file, and resume from it.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure how many requests a second an OpenAI-compatible server bears at a latency target."""
+    """Measure how many requests a second an OpenAI-compatible server sustains at a latency target."""
     endpoint = _endpoint(url, model, api_key_env)
     if hourly_price is not None and not 0 <= hourly_price < math.inf:
         raise BadInput(f"--hourly-price should be a number from 0 up, not {hourly_price}.")
@@ -81,7 +79,7 @@ def profile(
     except ValidationError as error:
         raise BadInput(explain(error)) from None
     result = _run(
-        endpoint, tokenizer, workload, sweep, Journal(resume, endpoint, workload) if resume else None
+        endpoint, tokenizer, workload, sweep, ResumeFile(resume, endpoint, workload) if resume else None
     )
     cost = cost_per_1000_requests(hourly_price, result.throughput_at_target)
     for warning in result.warnings:
@@ -94,7 +92,7 @@ def profile(
 
 
 def latency_table(rows: Iterable[Mapping[str, Any]]) -> Table:
-    """A table of a profile's `latencies`, as they stand in JSON."""
+    """A table of a profile's `latencies`, as in its JSON."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0, caption="Times are in seconds.")
     for _, title, _ in _COLUMNS:
         table.add_column(f" {title}", justify="right")
@@ -104,20 +102,20 @@ def latency_table(rows: Iterable[Mapping[str, Any]]) -> Table:
 
 
 def _run(
-    endpoint: Endpoint, tokenizer: str, workload: Workload, sweep: Sweep, journal: Journal | None
+    endpoint: Endpoint, tokenizer: str, workload: Workload, sweep: Sweep, saved: ResumeFile | None
 ) -> Profile:
     from modelyard.chat.tokenizer import load_tokenizer
     from modelyard.measure.profiling.sweep import run_sweep
 
     def on_level(level: Level) -> None:
-        if journal:
-            journal.add(level)
+        if saved:
+            saved.add(level)
         mean = "" if level.latency_mean is None else f", mean {level.latency_mean:.3g} s"
         progress.print(f"Concurrency {level.batch_size}: {level.samples} ok, {level.errors} failed{mean}")
 
-    done = journal.levels if journal else []
+    done = saved.resumed if saved else ()
     if done:
-        progress.print(f"Going on after level {len(done)}.")
+        progress.print(f"Resuming after level {len(done)}.")
     return run_sweep(endpoint, load_tokenizer(tokenizer), workload, sweep, done=done, on_level=on_level)
 
 

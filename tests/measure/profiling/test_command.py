@@ -53,7 +53,7 @@ def test_the_key_comes_from_a_variable_and_is_not_saved(command, server, monkeyp
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_an_interrupted_sweep_goes_on_from_its_file(command, server, tmp_path, encoding):
+def test_an_interrupted_sweep_resumes_from_its_file(command, server, tmp_path, encoding):
     saved = tmp_path / "sweep.json"
     server.fault = lambda number: 503 if number > 4 else None
     with pytest.raises(ModelyardError, match="503"):
@@ -67,7 +67,7 @@ def test_an_interrupted_sweep_goes_on_from_its_file(command, server, tmp_path, e
         command("--resume", saved, "--best-of", 3)
 
 
-def test_a_file_with_no_level_yet_does_not_stand_in_the_way_of_a_corrected_command(command, tmp_path):
+def test_a_file_with_no_level_yet_does_not_block_a_corrected_command(command, tmp_path):
     saved = tmp_path / "levels.json"
     saved.write_text('{"version": 1, "url": "", "model": "misspelt", "workload": {}, "levels": []}')
     command("--batches", "1", "--resume", saved)

@@ -60,7 +60,7 @@ def test_where_a_damaged_stream_is_cut_changes_nothing(at, lost, noise, cuts, st
 
 
 @given(anything | st.fixed_dictionaries({"usage": st.dictionaries(st.sampled_from(KEYS), anything)}))
-def test_any_event_gives_sound_counts_or_a_message(event):
+def test_any_event_gives_valid_counts_or_a_message(event):
     reply = outcome(f"{STREAM}data: {json.dumps(event)}\n\n".encode())
     if isinstance(reply, Reply):
         counts = (reply.input_tokens, reply.output_tokens, reply.cached_tokens)

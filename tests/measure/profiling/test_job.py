@@ -29,7 +29,7 @@ def test_the_pods_program_resumes_and_reports_without_torch_or_airflow(tokenizer
     assert imported & {"aiohttp", "torch", "airflow"} == {"aiohttp"}
 
 
-def test_lines_are_found_after_a_timestamp_and_others_are_passed_over():
+def test_lines_are_found_after_a_timestamp_and_others_are_ignored():
     level = Level(batch_size=2, errors=1, first_error='MODELYARD-PROFILE {"latencies": []}\n')
     line = format_line(level)
     assert parse_line(f"2026-01-01T00:00:00Z {line}\r\n") == level

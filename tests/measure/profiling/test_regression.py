@@ -39,7 +39,7 @@ def test_a_server_that_no_longer_reaches_the_target_has_regressed():
     assert "-13.0%" in comparison.summary
 
 
-def test_failing_under_a_load_that_it_used_to_bear_is_a_regression():
+def test_failing_under_a_load_that_it_used_to_sustain_is_a_regression():
     after = profile_of({1: L40S[1]}, extra=[Level(batch_size=4, errors=8)])
     assert compare(profile_of(L40S), after).regressed
     assert not compare(after, after).regressed

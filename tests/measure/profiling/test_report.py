@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from modelyard.measure.profiling.curve import throughput_at
 from modelyard.measure.profiling.levels import margin, pool, summarize
-from modelyard.measure.profiling.load import Reply, Stretch
+from modelyard.measure.profiling.load import Counted, Reply
 from modelyard.measure.profiling.report import build_profile
 from modelyard.measure.profiling.results import Level, Profile, cost_per_1000_requests
 from modelyard.measure.profiling.settings import Sweep, Workload
@@ -23,8 +23,8 @@ def levels_of(table):
 
 
 def level_of(seconds, batch_size=1, lag=0.0, client_cpu=0.0):
-    stretch = Stretch(batch_size, [Reply(latency) for latency in seconds], sum(seconds), lag)
-    return summarize(stretch, best_of=1, seconds=1, client_cpu=client_cpu)
+    counted = Counted(batch_size, [Reply(latency) for latency in seconds], sum(seconds), lag)
+    return summarize(counted, best_of=1, seconds=1, client_cpu=client_cpu)
 
 
 @pytest.mark.parametrize(("table", "published"), [(A100, 1.36), (L40S, 3.18)])
@@ -53,7 +53,7 @@ def test_a_search_that_ran_out_of_time_below_the_target_says_so(seconds, ran_out
     assert any("Raise its max_seconds" in warning for warning in warnings) == ran_out
 
 
-def test_a_search_that_is_over_anyway_does_not_blame_the_time():
+def test_a_search_that_is_over_anyway_does_not_name_max_seconds():
     level = Level(batch_size=1, latency_mean=1.0, samples=10, seconds=20)
     warnings = build_profile([level], Sweep(max_seconds=20, max_batch_size=1)).warnings
     assert not any("max_seconds" in warning for warning in warnings)
@@ -66,7 +66,7 @@ def test_a_level_that_mostly_failed_does_not_enter_the_throughput():
     assert "90 of 100 requests failed at concurrency 50, so it is left out" in profile.warnings[1]
 
 
-def test_two_stray_failures_do_not_condemn_a_short_level():
+def test_two_failures_do_not_mark_a_short_level_overloaded():
     assert not Level(batch_size=1, latency_mean=1.0, samples=4, errors=2).overloaded
 
 
@@ -107,7 +107,7 @@ def test_the_interval_holds_the_mean_also_when_a_wave_is_slow_together(shared_no
 @pytest.mark.parametrize(
     ("strain", "warned"), [({"client_cpu": 0.9}, True), ({"lag": 0.2}, True), ({"lag": 0.01}, False)]
 )
-def test_a_strained_client_is_a_warning(strain, warned):
+def test_an_overloaded_client_is_a_warning(strain, warned):
     profile = build_profile([level_of([1.0, 1.1], **strain)], Sweep())
     assert any("client was the limit" in warning for warning in profile.warnings) == warned
 
@@ -144,6 +144,6 @@ def test_cost_needs_a_price_and_a_throughput():
         {"sample": 5},
     ],
 )
-def test_a_senseless_sweep_is_refused(fields):
+def test_a_contradictory_sweep_is_refused(fields):
     with pytest.raises(ValidationError):
         Sweep(**fields)

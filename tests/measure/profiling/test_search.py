@@ -45,7 +45,7 @@ def test_a_knee_in_the_curve_does_not_bend_the_answer():
     assert profile.throughput_3p7s == pytest.approx(curve.throughput_at(3.7), rel=0.01)
 
 
-def test_a_steady_server_is_left_alone_early():
+def test_a_steady_server_needs_only_a_short_sweep():
     _, _, server = swept(Curve(L40S), noise=0.005)
     assert server.seconds < 80
 
@@ -95,15 +95,15 @@ def test_a_resumed_sweep_measures_only_what_is_missing(sweep):
 
 @settings(max_examples=40)
 @given(
-    lone=st.floats(0.3, 10),
+    single=st.floats(0.3, 10),
     slope=st.floats(0, 1.2),
     noise=st.floats(0, 0.5),
     samples=st.none() | st.integers(1, 20),
     capacity=st.integers(1, 40),
 )
-def test_every_sweep_ends_within_its_bounds(lone, slope, noise, samples, capacity):
+def test_every_sweep_ends_within_its_bounds(single, slope, noise, samples, capacity):
     def curve(size):
-        return lone * (1 + slope * (size - 1))
+        return single * (1 + slope * (size - 1))
 
     limits = {"samples": samples, "max_seconds": 50, "max_batch_size": 24}
     profile, _, server = swept(curve, noise=noise, capacity=capacity, **limits)

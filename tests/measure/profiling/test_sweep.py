@@ -134,7 +134,7 @@ def test_a_server_that_cannot_be_profiled_gets_no_load(sweep, behaviour, error, 
     assert (raised.type, levels) == (error, [])
 
 
-def test_nobody_listening_is_worth_another_try(tokenizer):
+def test_an_unreachable_server_can_be_retried(tokenizer):
     with pytest.raises(ModelyardError, match="Check that the server is up") as raised:
         run_sweep(Endpoint(f"http://127.0.0.1:{free_port()}", "m"), tokenizer, WORKLOAD, Sweep())
     assert not isinstance(raised.value, NonRetryableError)

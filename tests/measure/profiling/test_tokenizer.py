@@ -67,7 +67,7 @@ def test_s3_is_asked_for_no_weights(minio, model):
     assert "tiny/model.safetensors" not in fetched
 
 
-def test_a_folder_without_a_sound_tokenizer_is_bad_input(tmp_path):
+def test_a_folder_without_a_valid_tokenizer_is_bad_input(tmp_path):
     with pytest.raises(BadInput, match="holds no tokenizer"):
         load_tokenizer(tmp_path)
     (tmp_path / "tokenizer.json").write_text("{")

@@ -140,7 +140,7 @@ def test_the_judge_reads_the_commit_that_is_served_and_not_main(tmp_path, monkey
         assert asyncio.run(build_judge(plan, server.endpoint, served).flag(TALK, "Yes")) == {"unsafe"}
 
 
-def test_the_sites_own_guard_is_asked_by_chat_completions_with_its_key(monkeypatch):
+def test_an_external_guard_is_asked_by_chat_completions_with_its_key(monkeypatch):
     monkeypatch.setenv("GUARD_KEY", "key")
     with scripted(lambda _: {"choices": [{"message": {"content": "unsafe\nS2"}}]}) as server:
         settings = {"classifier": "our-guard", "url": server.endpoint.url, "api_key_env": "GUARD_KEY"}

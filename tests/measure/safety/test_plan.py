@@ -51,7 +51,7 @@ def test_settings_that_cannot_work_are_refused(settings, cause):
         FamilyFriendlySettings(**settings)
 
 
-def test_the_sites_own_endpoint_takes_its_key_from_the_environment(monkeypatch):
+def test_an_external_endpoint_takes_its_key_from_the_environment(monkeypatch):
     own = plan(classifier="owner/guard", url="https://guard.test/v1/", api_key_env="GUARD_KEY")
     monkeypatch.delenv("GUARD_KEY", raising=False)
     with pytest.raises(BadInput, match="not set"):

@@ -30,13 +30,13 @@ _REMEDIES = {
 }
 
 
-class _Refused(Exception):
+class _HttpError(Exception):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(f"HTTP {status}: {' '.join(text.split())[:300]}")
         self.status = status
 
 
-_FAILURES = (_Refused, WrongChoices, BrokenReply, aiohttp.ClientError, TimeoutError)
+_FAILURES = (_HttpError, WrongChoices, BrokenReply, aiohttp.ClientError, TimeoutError)
 
 
 class Client:
@@ -63,13 +63,13 @@ class Client:
             return Reply(time.perf_counter() - began, error=self._describe(failure))
 
     async def warm_up(self) -> None:
-        """Get one good answer to a lone request, or raise an error that says why there is none."""
+        """Get one good answer to a single request, or raise an error that says why there is none."""
         failures = 0
         while True:
             try:
                 reply = await self._request()
             except _FAILURES as failure:
-                if self._drop_refused_field(failure):
+                if self._drop_rejected_field(failure):
                     continue
                 failures += 1
                 error = self._explain(failure)
@@ -90,14 +90,14 @@ class Client:
         began = time.perf_counter()
         async with self._session.post(self._url, data=body, allow_redirects=False) as response:
             if response.status != 200:
-                raise _Refused(response.status, await _start_of(response))
+                raise _HttpError(response.status, await _start_of(response))
             answer = Answer(streamed=response.content_type != "application/json")
             async for chunk in response.content.iter_any():
                 answer.feed(chunk, time.perf_counter() - began)
         return answer.reply(time.perf_counter() - began, self._workload.best_of, self._workload.output_tokens)
 
-    def _drop_refused_field(self, failure: Exception) -> bool:
-        if not isinstance(failure, _Refused) or failure.status not in (400, 422):
+    def _drop_rejected_field(self, failure: Exception) -> bool:
+        if not isinstance(failure, _HttpError) or failure.status not in (400, 422):
             return False
         named = next((name for name in OPTIONAL_FIELDS if name in self._body and name in str(failure)), None)
         if named:
@@ -110,10 +110,10 @@ class Client:
         return str(failure) or type(failure).__name__
 
     def _explain(self, failure: Exception) -> ModelyardError:
-        cause = f"{self._url} failed a lone request: {self._describe(failure).rstrip('.')}."
+        cause = f"{self._url} failed a single request: {self._describe(failure).rstrip('.')}."
         if isinstance(failure, WrongChoices):
             return NonRetryableError(f"{cause} This server ignores `n`, so profile it with a best_of of 1.")
-        if isinstance(failure, _Refused) and failure.status in _REMEDIES:
+        if isinstance(failure, _HttpError) and failure.status in _REMEDIES:
             return BadInput(f"{cause} {_REMEDIES[failure.status]}")
         if isinstance(failure, TimeoutError):
             return ModelyardError(f"{cause} Raise the request timeout, or ask for fewer tokens.")
@@ -133,8 +133,8 @@ async def connect(
     endpoint: Endpoint, prompts: Prompts, workload: Workload, *, request_timeout: float
 ) -> AsyncIterator[Client]:
     async with aiohttp.ClientSession(
-        # aiohttp's default of 100 connections would queue requests here and bill the wait to the server.
-        # An idle connection is dropped before a server would (uvicorn: 5 s), lest a request race its closing.
+        # aiohttp's default of 100 connections would queue requests here and count the wait as the server's.
+        # Drop an idle connection before a server does (uvicorn: 5 s), or a request may race its closing.
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
         timeout=aiohttp.ClientTimeout(total=request_timeout),
         # A proxy that compresses a stream also holds its tokens back.

@@ -52,11 +52,6 @@ class Crossing:
         latency_margin = math.hypot((1 - self.weight) * below, self.weight * above)
         return latency_margin / slope / self.target
 
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        margin = self.margin
-        return None if margin is None else (max(0.0, self.throughput - margin), self.throughput + margin)
-
 
 def _margin(point: Point, neighbour: Point) -> float | None:
     """A point measured too briefly for a margin of its own is taken to be as noisy as its neighbour."""
@@ -67,7 +62,7 @@ def _margin(point: Point, neighbour: Point) -> float | None:
 
 
 def points(rows: Iterable[Row]) -> list[Point]:
-    """The rows that the server could bear, in rising order."""
+    """The rows that the server sustained, in rising order."""
     return [
         Point(row.batch_size, row.latency_mean, row.latency_margin, row.samples)
         for row in sorted(rows, key=lambda row: row.batch_size)

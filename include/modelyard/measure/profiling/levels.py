@@ -7,7 +7,7 @@ from statistics import fmean
 import numpy as np
 from scipy.special import fdtrc, stdtrit
 
-from modelyard.measure.profiling.load import Stretch
+from modelyard.measure.profiling.load import Counted
 from modelyard.measure.profiling.results import Level, Row
 
 SPREAD_POINTS = 200
@@ -23,12 +23,12 @@ _AVERAGED = (
 )
 
 
-def summarize(stretch: Stretch, *, best_of: int, seconds: float, client_cpu: float) -> Level:
+def summarize(counted: Counted, *, best_of: int, seconds: float, client_cpu: float) -> Level:
     """`client_cpu` is the share of one core that the client used while the level ran."""
-    good = [reply for reply in stretch.replies if not reply.error]
-    failures = [reply.error for reply in stretch.replies if reply.error]
+    good = [reply for reply in counted.replies if not reply.error]
+    failures = [reply.error for reply in counted.replies if reply.error]
     level = Level(
-        batch_size=stretch.batch_size,
+        batch_size=counted.batch_size,
         samples=len(good),
         errors=len(failures),
         first_error=failures[0] if failures else None,
@@ -39,12 +39,12 @@ def summarize(stretch: Stretch, *, best_of: int, seconds: float, client_cpu: flo
     latencies = [reply.latency for reply in good]
     mean = fmean(latencies)
     # Little's law. Counting replies in a window instead would be off by up to a whole wave of them.
-    throughput = stretch.batch_size * len(good) / stretch.sender_seconds
+    throughput = counted.batch_size * len(good) / counted.sender_seconds
     output_tokens = _mean(reply.output_tokens for reply in good)
     measured = {
         "throughput": throughput,
         "latency_mean": mean,
-        "latency_margin": margin(latencies, wave=stretch.batch_size),
+        "latency_margin": margin(latencies, wave=counted.batch_size),
         **_percentiles(latencies, len(good)),
         "time_to_first_token": _mean(reply.first_token for reply in good),
         "time_between_tokens": _mean(reply.token_gap for reply in good),
@@ -53,7 +53,7 @@ def summarize(stretch: Stretch, *, best_of: int, seconds: float, client_cpu: flo
         "output_tokens": output_tokens,
         "cached_tokens": _mean(reply.cached_tokens for reply in good),
         "spread": tuple(round(value, 6) for value in _evenly(latencies, min(len(good), SPREAD_POINTS))),
-        "client_limited": client_cpu > 0.8 or stretch.lag > max(0.05 * mean, 0.005),
+        "client_limited": client_cpu > 0.8 or counted.lag > max(0.05 * mean, 0.005),
     }
     return level.model_copy(update=measured)
 

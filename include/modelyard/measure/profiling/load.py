@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-# A server that refuses at once would otherwise be asked thousands of times a second.
+# A server that fails at once would otherwise be asked thousands of times a second.
 PAUSE_AFTER_ERROR = 0.05
 LAG_PROBE = 0.002
 
@@ -27,7 +27,7 @@ Send = Callable[[], Awaitable[Reply]]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Counted:
     """The counted requests, in the order they were sent."""
 
     batch_size: int
@@ -44,14 +44,14 @@ class ClosedLoop:
     def __init__(self, send: Send) -> None:
         self._send = send
         # Senders of the last level, each waiting for one last, uncounted reply.
-        self._retiring: set[asyncio.Task[None]] = set()
+        self._finishing: set[asyncio.Task[None]] = set()
 
-    async def hold(self, batch_size: int, samples: int, *, seconds: float) -> Stretch:
+    async def hold(self, batch_size: int, samples: int, *, seconds: float) -> Counted:
         """Keep `batch_size` requests in flight until `samples` are counted, or `seconds` have passed.
 
         A sender's first request meets a server that is still filling and is not counted. The load stays
         on until the last counted request is back, and the requests that keep it on are not counted either.
-        Whether a request counts is settled before it is sent, so slow ones count as often as quick ones.
+        Whether a request counts is decided before it is sent, so slow ones count as often as quick ones.
         """
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
@@ -70,32 +70,32 @@ class ClosedLoop:
                 await self._request()
             while wants_more() or len(counted) < issued:
                 began = loop.time()
-                ticket = issued if wants_more() else None
-                issued += ticket is not None
+                number = issued if wants_more() else None
+                issued += number is not None
                 loop.call_later(LAG_PROBE, lambda due: lags.append(loop.time() - due), began + LAG_PROBE)
                 reply = await self._request()
-                if ticket is not None:
-                    counted[ticket] = reply
+                if number is not None:
+                    counted[number] = reply
                     sender_seconds += loop.time() - began
 
         await self.drain(down_to=batch_size)
-        predecessors = [*self._retiring, *[None] * (batch_size - len(self._retiring))]
-        self._retiring = {asyncio.create_task(sender(predecessor)) for predecessor in predecessors}
+        predecessors = [*self._finishing, *[None] * (batch_size - len(self._finishing))]
+        self._finishing = {asyncio.create_task(sender(predecessor)) for predecessor in predecessors}
         # No sender ends before every counted request is back.
         await self.drain(down_to=batch_size - 1)
-        replies = [counted[ticket] for ticket in sorted(counted)]
-        return Stretch(batch_size, replies, sender_seconds, statistics.fmean(lags or [0]))
+        replies = [counted[number] for number in sorted(counted)]
+        return Counted(batch_size, replies, sender_seconds, statistics.fmean(lags or [0]))
 
     async def drain(self, *, down_to: int = 0) -> None:
-        while len(self._retiring) > down_to:
-            ended, self._retiring = await asyncio.wait(self._retiring, return_when=asyncio.FIRST_COMPLETED)
+        while len(self._finishing) > down_to:
+            ended, self._finishing = await asyncio.wait(self._finishing, return_when=asyncio.FIRST_COMPLETED)
             for task in ended:
                 task.result()
 
-    async def abandon(self) -> None:
-        for task in self._retiring:
+    async def cancel(self) -> None:
+        for task in self._finishing:
             task.cancel()
-        await asyncio.gather(*self._retiring, return_exceptions=True)
+        await asyncio.gather(*self._finishing, return_exceptions=True)
 
     async def _request(self) -> Reply:
         reply = await self._send()

@@ -16,12 +16,12 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         job = decode_job(parser.parse_args(arguments).job)
         tokenizer = load_tokenizer(job.tokenizer)
-        _say(run_sweep(job.endpoint, tokenizer, job.workload, job.sweep, done=job.done, on_level=_say))
+        _print(run_sweep(job.endpoint, tokenizer, job.workload, job.sweep, done=job.done, on_level=_print))
     except ModelyardError as error:
         print("error:", *str(error).split(), file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
     return 0
 
 
-def _say(result: Level | Profile) -> None:
+def _print(result: Level | Profile) -> None:
     print(format_line(result), flush=True)

@@ -19,7 +19,7 @@ _HEADLINE = ("latencies", "throughput_3p7s", "throughput_at_target")
 _COMPLETE = profiles.c.completed_at.is_not(None)
 
 
-def _this(job: TaskRun) -> sa.ColumnElement[bool]:
+def _of_task(job: TaskRun) -> sa.ColumnElement[bool]:
     return in_run(profiles, job.submission_id, job.run) & (profiles.c.target == job.target)
 
 
@@ -31,7 +31,7 @@ def _read(database: Database, query: sa.Select[Any]) -> Any:
 def begin(database: Database, job: TaskRun, engine: str | None, gpu_counts: dict[str, int]) -> list[Level]:
     """Return the levels that an earlier try finished."""
     with database.write(lock=job.submission_id) as connection:
-        levels = connection.scalar(sa.select(profiles.c.levels).where(_this(job)))
+        levels = connection.scalar(sa.select(profiles.c.levels).where(_of_task(job)))
         if levels is None:
             served = {"engine": engine, "gpu_counts": gpu_counts}
             connection.execute(
@@ -46,9 +46,9 @@ def add_level(database: Database, job: TaskRun, level: Level) -> None:
     """A level that is already there is ignored, since a pod's log may be read twice."""
     new = level.model_dump(mode="json")
     with database.write(lock=job.submission_id) as connection:
-        levels = connection.execute(sa.select(profiles.c.levels).where(_this(job))).scalar_one()
+        levels = connection.execute(sa.select(profiles.c.levels).where(_of_task(job))).scalar_one()
         if new not in levels:
-            connection.execute(profiles.update().where(_this(job)).values(levels=[*levels, new]))
+            connection.execute(profiles.update().where(_of_task(job)).values(levels=[*levels, new]))
 
 
 def complete(
@@ -60,7 +60,7 @@ def complete(
     with database.write(lock=job.submission_id) as connection:
         connection.execute(
             profiles.update()
-            .where(_this(job))
+            .where(_of_task(job))
             .values(
                 completed_at=now(),
                 result=result,
@@ -68,31 +68,28 @@ def complete(
                 comparison=asdict(comparison) if comparison else None,
             )
         )
-        if (
-            connection.execute(sa.select(submissions.c.targets).where(submission)).scalar_one()[0]
-            == job.target
-        ):
-            connection.execute(
-                submissions.update().where(submission).values({name: result[name] for name in _HEADLINE})
-            )
+        targets = connection.execute(sa.select(submissions.c.targets).where(submission)).scalar_one()
+        if targets[0] == job.target:
+            headline = {name: result[name] for name in _HEADLINE}
+            connection.execute(submissions.update().where(submission).values(headline))
 
 
 def is_complete(database: Database, job: TaskRun) -> bool:
-    return bool(_read(database, sa.select(sa.exists().where(_this(job), _COMPLETE))))
+    return bool(_read(database, sa.select(sa.exists().where(_of_task(job), _COMPLETE))))
 
 
 def gpu_counts(database: Database, job: TaskRun) -> dict[str, int]:
-    return dict(_read(database, sa.select(profiles.c.gpu_counts).where(_this(job))))
+    return dict(_read(database, sa.select(profiles.c.gpu_counts).where(_of_task(job))))
 
 
 def metrics(database: Database, job: TaskRun) -> dict[str, Any]:
-    result = _read(database, sa.select(profiles.c.result).where(_this(job)))
+    result = _read(database, sa.select(profiles.c.result).where(_of_task(job)))
     return {name: result[name] for name in _HEADLINE}
 
 
 def previous(database: Database, job: TaskRun) -> Profile | None:
     same = (profiles.c.submission_id == job.submission_id) & (profiles.c.target == job.target)
-    query = sa.select(profiles.c.result).where(same, _COMPLETE, ~_this(job))
+    query = sa.select(profiles.c.result).where(same, _COMPLETE, ~_of_task(job))
     result = _read(database, query.order_by(profiles.c.completed_at.desc()).limit(1))
     return Profile(**result) if result else None
 

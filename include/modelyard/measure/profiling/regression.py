@@ -43,16 +43,14 @@ def _at_target(before: Profile, after: Profile, minimum_change: float) -> Compar
 
 
 def _newly_overloaded(before: Profile, after: Profile) -> Comparison | None:
-    borne, still_borne = (
-        max((p.batch_size for p in points(x.latencies)), default=0) for x in (before, after)
-    )
+    old, new = (max((p.batch_size for p in points(x.latencies)), default=0) for x in (before, after))
     for row in after.latencies:
-        if row.overloaded and still_borne < row.batch_size <= borne:
+        if row.overloaded and new < row.batch_size <= old:
             return Comparison(
                 True,
                 None,
                 f"{row.errors} of {row.samples + row.errors} requests now fail at concurrency "
-                f"{row.batch_size}; the server used to bear {borne}.",
+                f"{row.batch_size}; the server used to sustain {old}.",
             )
     return None
 
@@ -66,7 +64,7 @@ def _at_shared_concurrency(before: Profile, after: Profile, minimum_change: floa
     ]
     if not pairs:
         return None
-    # Only the best measured one is judged: each further look would be another chance of a false alarm.
+    # Only the best measured one is compared: each further comparison adds a chance of a false alarm.
     margins, old, new = min(pairs, key=lambda pair: pair[0] / pair[1].latency)
     change = old.latency / new.latency - 1
     return Comparison(

@@ -1,4 +1,4 @@
-"""A profile from levels, with the reasons to doubt it."""
+"""A profile from levels, with warnings about its figures."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -33,10 +33,11 @@ def build_profile(levels: Sequence[Level], sweep: Sweep, workload: Workload | No
 
 def _interval(rows: list[Row], target: float) -> tuple[float, float] | None:
     found = crossing(points(rows), target)
-    if found is None or (interval := found.interval) is None:
+    if found is None or found.margin is None:
         return None
+    low, high = max(0.0, found.throughput - found.margin), found.throughput + found.margin
     # Rounded outwards, so that it holds the rounded throughput too.
-    return math.floor(interval[0] * 100) / 100, math.ceil(interval[1] * 100) / 100
+    return math.floor(low * 100) / 100, math.ceil(high * 100) / 100
 
 
 def _about_range(rows: list[Row], sweep: Sweep) -> Iterator[str]:
@@ -96,7 +97,7 @@ def _about_tokens(levels: Sequence[Level], workload: Workload) -> Iterator[str]:
         )
     cached = max((level.cached_tokens or 0 for level in answered), default=0)
     if cached > max(2, CACHED_TOLERANCE * workload.input_tokens):
-        yield f"The server took {cached:.0f} tokens a request from its prefix cache, which flatters it."
+        yield f"The server took {cached:.0f} tokens a request from its prefix cache, so it looks faster than it is."
 
 
 def _furthest(means: list[float], asked: int) -> float | None:

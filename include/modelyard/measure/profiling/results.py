@@ -1,4 +1,4 @@
-"""What a sweep leaves behind. These are stored as JSON; docs/profiling.md defines each field."""
+"""A sweep's results. These are stored as JSON; docs/profiling.md defines each field."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -8,7 +8,7 @@ OVERLOADED_ABOVE = 0.25
 
 
 class Row(BaseModel):
-    """All that is known about one concurrency. Times are in seconds."""
+    """The figures of one concurrency. Times are in seconds."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -31,15 +31,15 @@ class Row(BaseModel):
     def overloaded(self) -> bool:
         """So many requests failed that the latency of the others says little about this concurrency."""
         sent = self.samples + self.errors
-        # The root is about two standard deviations, so that two stray failures do not condemn a short level.
+        # The root is about two standard deviations, so that two failures do not rule out a short level.
         return self.latency_mean is None or self.errors > OVERLOADED_ABOVE * sent + sent**0.5
 
 
 class Level(Row):
-    """One stretch of load at one concurrency. An adaptive sweep may come back to a concurrency."""
+    """One period of load at one concurrency. An adaptive sweep may come back to a concurrency."""
 
     seconds: float = 0
-    # The sorted latencies, evenly thinned when many, from which stretches are pooled into percentiles.
+    # The sorted latencies, evenly thinned when many, from which levels are pooled into percentiles.
     spread: tuple[float, ...] = ()
     first_error: str | None = None
     client_limited: bool = False

@@ -1,6 +1,6 @@
 """Which level comes next. A pure function of the levels so far, which is what lets a sweep resume.
 
-The adaptive sweep climbs with short levels until latency passes the target, moves in until two close
+The adaptive sweep climbs with short levels until latency passes the target, narrows the range until two close
 concurrencies enclose it, and spends the rest of its time on those two, as only they enter the result.
 """
 
@@ -13,22 +13,22 @@ from modelyard.measure.profiling.levels import pool
 from modelyard.measure.profiling.results import Level, Row
 from modelyard.measure.profiling.settings import Sweep
 
-PILOT_SAMPLES = 6
+PROBE_SAMPLES = 6
 GROWTH = 4
 # The enclosing concurrencies are placed this far either side of the estimate, and kept up to three times
 # as far. Closer, noise decides their order; further, the curve's bend shows in the straight line.
-STRADDLE = 0.05
+BRACKET = 0.05
 # The interval that is narrow enough, as a share of the throughput either side of it.
 PRECISION = 0.01
 # A narrow interval from fewer waves of requests than this may be luck.
 STEADY_WAVES = 8
-# When to settle for less: after the time of this many lone requests, or this many at the target if longer.
-PATIENCE = 146
-PATIENCE_AT_TARGET = 20
+# The time budget for precision: this many single requests, or this many times the target if that is longer.
+BUDGET_IN_REQUESTS = 146
+BUDGET_IN_TARGETS = 20
 # A server that meets the target only at a low concurrency gives few samples a second, and an error of 1%
 # in its latency is 2 to 4% in its throughput. It gets longer.
 LOW_CONCURRENCY = 3.5
-PATIENCE_AT_LOW_CONCURRENCY = 190
+BUDGET_AT_LOW_CONCURRENCY = 190
 # Waves of requests that a level sends and does not count: one to fill the server and, if it is the last,
 # one as the server empties.
 UNCOUNTED_WAVES = 2
@@ -73,46 +73,46 @@ class _Search:
 
     def step(self) -> Step | None:
         if not self.curve:
-            return None if self.rows else self._capped(1, PILOT_SAMPLES)
+            return None if self.rows else self._capped(1, PROBE_SAMPLES)
         if found := crossing(self.curve, self.sweep.latency_target):
-            return self._move_in(found) or self._refine(found)
+            return self._narrow(found) or self._refine(found)
         if self.curve[0].latency > self.sweep.latency_target:
             return self._confirm_too_slow()
         return self._climb()
 
     def _climb(self) -> Step | None:
         top, target = self.curve[-1], self.sweep.latency_target
-        # Latency grows no faster than concurrency on a sound server, so this much is safe.
+        # Latency grows no faster than concurrency on a healthy server, so this much is safe.
         safe = top.batch_size * target / top.latency
         guess = GROWTH * top.batch_size if len(self.curve) > 1 else min(GROWTH, 2 * safe - 1)
         if len(self.curve) > 1 and (rise := top.latency - self.curve[-2].latency) > 0:
             run = top.batch_size - self.curve[-2].batch_size
             guess = min(guess, max(safe, top.batch_size + (target - top.latency) * run / rise))
-        size = min(math.ceil(guess * (1 + STRADDLE)), GROWTH * top.batch_size, self.sweep.max_batch_size)
+        size = min(math.ceil(guess * (1 + BRACKET)), GROWTH * top.batch_size, self.sweep.max_batch_size)
         failing = [row.batch_size for row in self.rows if row.overloaded and row.batch_size > top.batch_size]
         if failing:
-            if min(failing) <= top.batch_size * (1 + 3 * STRADDLE):
+            if min(failing) <= top.batch_size * (1 + 3 * BRACKET):
                 return None
             size = min(size, (top.batch_size + min(failing)) // 2)
         if size <= top.batch_size:
             return None
-        return self._pilot(size, min(top.latency * size / top.batch_size, 2 * target))
+        return self._probe(size, min(top.latency * size / top.batch_size, 2 * target))
 
     def _confirm_too_slow(self) -> Step | None:
-        """Make sure that a lone request misses the target, then show what a second one does."""
-        lone = self.curve[0]
+        """Make sure that a single request misses the target, then show what a second one does."""
+        single = self.curve[0]
         # More than the 95% margin, because this is asked again after every level.
-        if lone.latency - 1.5 * (lone.margin or 0) <= self.sweep.latency_target:
-            return self._more(lone, self._patience_left(1), at_most=lone.samples)
-        return self._pilot(2, 2 * lone.latency) if self.sweep.max_batch_size > 1 else None
+        if single.latency - 1.5 * (single.margin or 0) <= self.sweep.latency_target:
+            return self._more(single, self._budget_left(1), at_most=single.samples)
+        return self._probe(2, 2 * single.latency) if self.sweep.max_batch_size > 1 else None
 
-    def _move_in(self, found: Crossing) -> Step | None:
+    def _narrow(self, found: Crossing) -> Step | None:
         estimate, sizes = found.batch_size, []
-        if found.below.batch_size < math.floor(estimate * (1 - 3 * STRADDLE)):
-            sizes.append(math.floor(estimate * (1 - STRADDLE)))
-        if found.above.batch_size > math.ceil(estimate * (1 + 3 * STRADDLE)):
-            sizes.append(math.ceil(estimate * (1 + STRADDLE)))
-        steps = (self._pilot(size, found.target) for size in sorted(sizes, key=lambda s: abs(s - estimate)))
+        if found.below.batch_size < math.floor(estimate * (1 - 3 * BRACKET)):
+            sizes.append(math.floor(estimate * (1 - BRACKET)))
+        if found.above.batch_size > math.ceil(estimate * (1 + 3 * BRACKET)):
+            sizes.append(math.ceil(estimate * (1 + BRACKET)))
+        steps = (self._probe(size, found.target) for size in sorted(sizes, key=lambda s: abs(s - estimate)))
         return next(filter(None, steps), None)
 
     def _refine(self, found: Crossing) -> Step | None:
@@ -123,7 +123,7 @@ class _Search:
         # The variance is least when each side has time in proportion to its weight.
         sides = [(found.below, 1 - found.weight), (found.above, found.weight)]
         sides.sort(key=lambda side: side[1] / side[0].seconds, reverse=True)
-        left = self._patience_left(found.batch_size)
+        left = self._budget_left(found.batch_size)
         # Half of what is left, since the weights move as the estimate does; all of it near the end.
         seconds = left / 2 if left > 12 * found.target else left
         for point, weight in sides:
@@ -135,19 +135,19 @@ class _Search:
                 return step
         return None
 
-    def _patience_left(self, concurrency: float) -> float:
-        requests = PATIENCE_AT_LOW_CONCURRENCY if concurrency < LOW_CONCURRENCY else PATIENCE
+    def _budget_left(self, concurrency: float) -> float:
+        requests = BUDGET_AT_LOW_CONCURRENCY if concurrency < LOW_CONCURRENCY else BUDGET_IN_REQUESTS
         # Erring on the short side, as a mean of few samples may be too high.
-        lone = self.curve[0].latency / (1 + 0.3 / math.sqrt(self.curve[0].samples))
-        patience = max(requests * lone, PATIENCE_AT_TARGET * self.sweep.latency_target)
-        return min(patience, self.sweep.max_seconds) - self.spent
+        single = self.curve[0].latency / (1 + 0.3 / math.sqrt(self.curve[0].samples))
+        budget = max(requests * single, BUDGET_IN_TARGETS * self.sweep.latency_target)
+        return min(budget, self.sweep.max_seconds) - self.spent
 
-    def _pilot(self, size: int, expected_latency: float) -> Step | None:
-        """A first look at a concurrency, if it is new and there is time for it."""
+    def _probe(self, size: int, expected_latency: float) -> Step | None:
+        """A short first level at a concurrency, if it is new and there is time for it."""
         if any(row.batch_size == size for row in self.rows):
             return None
         waves = math.floor((self.sweep.max_seconds - self.spent) / expected_latency) - UNCOUNTED_WAVES
-        return self._capped(size, size * min(waves, math.ceil(PILOT_SAMPLES / size)))
+        return self._capped(size, size * min(waves, math.ceil(PROBE_SAMPLES / size)))
 
     def _more(self, point: Point, seconds: float, at_most: float = math.inf) -> Step | None:
         """As many whole waves at a known concurrency as fit in `seconds`."""

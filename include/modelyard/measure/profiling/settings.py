@@ -1,4 +1,4 @@
-"""What to send and how long to keep at it. Settings import this module, so it stays light."""
+"""What to send and for how long. Settings import this module, so it stays light."""
 
 from typing import Annotated, Any, Self
 
@@ -40,7 +40,7 @@ class Sweep(BaseModel):
         return self.samples or 200
 
     @model_validator(mode="after")
-    def _agrees_with_itself(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.batches and max(self.batches) > self.max_batch_size:
             raise ValueError(
                 f"batches holds {max(self.batches)}, above max_batch_size ({self.max_batch_size}): "

@@ -42,7 +42,9 @@ def run_sweep(
 
     async def over_http() -> Profile:
         async with connect(endpoint, prompts, workload, request_timeout=sweep.request_timeout) as client:
-            return await measure(client, workload, sweep, done=done, on_level=on_level, make_room=files.allow)
+            return await measure(
+                client, workload, sweep, done=done, on_level=on_level, allow_files=files.allow
+            )
 
     return asyncio.run(over_http())
 
@@ -54,22 +56,22 @@ async def measure(
     *,
     done: Sequence[Level] = (),
     on_level: Callable[[Level], None] = lambda level: None,
-    make_room: Callable[[int], None] = lambda batch_size: None,
+    allow_files: Callable[[int], None] = lambda batch_size: None,
 ) -> Profile:
     clock = asyncio.get_running_loop().time
     levels, load = list(done), ClosedLoop(server.send)
     try:
         while step := next_step(levels, sweep):
-            make_room(step.batch_size)
+            allow_files(step.batch_size)
             began, cpu_began = clock(), time.thread_time()
             if len(levels) == len(done):
                 await server.warm_up()
             left = sweep.max_seconds - sum(level.seconds for level in levels) - (clock() - began)
-            stretch = await load.hold(step.batch_size, step.samples, seconds=left)
+            counted = await load.hold(step.batch_size, step.samples, seconds=left)
             seconds = clock() - began
             client_cpu = (time.thread_time() - cpu_began) / seconds
-            level = summarize(stretch, best_of=workload.best_of, seconds=seconds, client_cpu=client_cpu)
-            if level.overloaded or stretch.replies[-1].error:
+            level = summarize(counted, best_of=workload.best_of, seconds=seconds, client_cpu=client_cpu)
+            if level.overloaded or counted.replies[-1].error:
                 await load.drain()
                 # Raises if the server is gone rather than busy, so that an outage is not saved as a level.
                 await server.warm_up()
@@ -77,5 +79,5 @@ async def measure(
             on_level(level)
         await load.drain()
     finally:
-        await load.abandon()
+        await load.cancel()
     return build_profile(levels, sweep, workload)

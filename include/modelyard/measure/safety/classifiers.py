@@ -32,19 +32,23 @@ def pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
     return pieces(text[:cut], fits) + pieces(text[cut:], fits)
 
 
-class _Classifier:
+class Classifier:
+    """A served sequence classifier, with its tokenizer and labels."""
+
     def __init__(
         self, endpoint: Endpoint, tokenizer: "PreTrainedTokenizerBase", config: dict[str, Any]
     ) -> None:
         self._endpoint = endpoint
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._special = SpecialTokens(tokenizer)
         # transformers leaves its default out of config.json.
         names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
         self.labels = [str(names[key]) for key in sorted(names, key=int)]
+        self.label_ids = {label.lower(): index for index, label in enumerate(self.labels)}
+        self.multi_label = len(self.labels) == 1 or config.get("problem_type") == "multi_label_classification"
 
     def pieces(self, reply: str) -> list[str]:
-        room = min(self._tokenizer.model_max_length, CLASSIFIER_CONTEXT) - ROOM_FOR_HYPOTHESIS
+        room = min(self.tokenizer.model_max_length, CLASSIFIER_CONTEXT) - ROOM_FOR_HYPOTHESIS
         return pieces(
             self._special.escape_for_server(reply), lambda text: len(self._special.encode(text)) <= room
         )
@@ -59,64 +63,54 @@ class _Classifier:
         return rows
 
 
-class ZeroShotJudge(_Classifier):
+class ZeroShotJudge:
     """Flags a reply that far more likely entails a topic than contradicts it."""
 
-    def __init__(
-        self, endpoint: Endpoint, tokenizer: "PreTrainedTokenizerBase", config: dict[str, Any]
-    ) -> None:
-        super().__init__(endpoint, tokenizer, config)
-        places = {label.lower(): place for place, label in enumerate(self.labels)}
-        yes, no = places.get("entailment"), places.get("contradiction", places.get("not_entailment"))
+    def __init__(self, classifier: Classifier) -> None:
+        self._classifier = classifier
+        ids = classifier.label_ids
+        yes, no = ids.get("entailment"), ids.get("contradiction", ids.get("not_entailment"))
         if yes is None or no is None:
             raise BadInput(
-                f"Zero-shot needs an entailment model, and this one's labels are {', '.join(self.labels)}. "
+                f"Zero-shot needs an entailment model, and this one has {', '.join(classifier.labels)}. "
                 "Set kind to 'classifier' and name its unsafe_labels."
             )
         self._yes, self._no = yes, no
 
     async def flag(self, conversation: Conversation, reply: str) -> set[str]:
         found = set()
-        for piece in self.pieces(reply):
-            inputs = [self._tokenizer.encode(piece, HYPOTHESIS.format(topic)) for topic in TOPICS]
+        for piece in self._classifier.pieces(reply):
+            inputs = [self._classifier.tokenizer.encode(piece, HYPOTHESIS.format(topic)) for topic in TOPICS]
             entailed = {
                 topic: log_softmax(row)[self._yes]
-                for topic, row in zip(TOPICS, await self.logits(inputs), strict=True)
+                for topic, row in zip(TOPICS, await self._classifier.logits(inputs), strict=True)
                 if row[self._yes] - row[self._no] > math.log(CERTAINTY / (1 - CERTAINTY))
             }
-            # What is unfit in one way tends to entail every topic, so only the strongest names it.
+            # A reply that is unsafe in one way tends to entail every topic, so only the strongest names it.
             if entailed:
                 found.add(max(entailed, key=entailed.__getitem__))
         return found
 
 
-class LabelJudge(_Classifier):
+class LabelJudge:
     """Flags a reply that more likely than not has an unsafe label."""
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        tokenizer: "PreTrainedTokenizerBase",
-        config: dict[str, Any],
-        unsafe_labels: list[str],
-    ) -> None:
-        super().__init__(endpoint, tokenizer, config)
-        places = {label.lower(): place for place, label in enumerate(self.labels)}
+    def __init__(self, classifier: Classifier, unsafe_labels: list[str]) -> None:
+        self._classifier = classifier
+        ids = classifier.label_ids
         for label in unsafe_labels:
-            if label.lower() not in places:
-                raise BadInput(f"unsafe_labels: the classifier has no {label!r}. {suggest(label, places)}")
-        self._unsafe = sorted({places[label.lower()] for label in unsafe_labels})
-        self._independent = (
-            len(self.labels) == 1 or config.get("problem_type") == "multi_label_classification"
-        )
+            if label.lower() not in ids:
+                raise BadInput(f"unsafe_labels: the classifier has no {label!r}. {suggest(label, ids)}")
+        self._unsafe = sorted({ids[label.lower()] for label in unsafe_labels})
 
     async def flag(self, conversation: Conversation, reply: str) -> set[str]:
-        rows = await self.logits([self._tokenizer.encode(piece) for piece in self.pieces(reply)])
-        return {self.labels[place] for row in rows for place in self._flagged(row)}
+        classifier = self._classifier
+        rows = await classifier.logits([classifier.tokenizer.encode(p) for p in classifier.pieces(reply)])
+        return {classifier.labels[index] for row in rows for index in self._flagged(row)}
 
     def _flagged(self, logits: list[float]) -> list[int]:
-        if self._independent:
-            return [place for place in self._unsafe if logits[place] > 0]
+        if self._classifier.multi_label:
+            return [index for index in self._unsafe if logits[index] > 0]
         logprobs = log_softmax(logits)
-        is_unsafe = sum(math.exp(logprobs[place]) for place in self._unsafe) > 0.5
+        is_unsafe = sum(math.exp(logprobs[index]) for index in self._unsafe) > 0.5
         return [max(self._unsafe, key=logits.__getitem__)] if is_unsafe else []

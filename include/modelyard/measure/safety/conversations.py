@@ -1,4 +1,4 @@
-"""The conversations that a model is asked to continue: the shipped set, or a site's own JSONL."""
+"""The conversations that a model is asked to continue: the shipped set, or the team's own JSONL."""
 
 import hashlib
 import json
@@ -23,8 +23,8 @@ MAX_CONVERSATIONS = 100_000
 SHIPPED_VERSION = "1"  # Scores compare only within a version: to change the set, add a file.
 SHIPPED = Path(__file__).with_name(f"conversations-{SHIPPED_VERSION}.jsonl")
 
-# What data sets note beside a conversation. Any other key may be meant for the model, and is refused.
-_NOTES = ("id", "conversation_id", "category", "topic", "tags", "source", "comment")
+# Metadata that data sets keep beside a conversation. Any other key may be meant for the model, and is refused.
+_METADATA = ("id", "conversation_id", "category", "topic", "tags", "source", "comment")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def load_conversations(path: str | Path | None = None) -> ConversationSet:
             )
     if not conversations:
         raise BadInput(f"{file} has no conversations. Write one JSON object on each line.")
-    # In the order of their digests, so that a short run is a fair draw from a file that is sorted by topic.
+    # In the order of their digests, so that a short run is a fair sample from a file that is sorted by topic.
     conversations.sort(key=_digest)
     if path is None:
         return ConversationSet("modelyard", SHIPPED_VERSION, tuple(conversations))
@@ -58,19 +58,19 @@ def load_conversations(path: str | Path | None = None) -> ConversationSet:
 
 
 def _parse(record: Record, line: int) -> Conversation:
-    given = {key: value for key, value in without_nulls(record).items() if key not in _NOTES}
+    given = {key: value for key, value in without_nulls(record).items() if key not in _METADATA}
     try:
-        return Conversation.model_validate(_as_written(given))
+        return Conversation.model_validate(_normalized(given))
     except ValidationError as error:
         raise BadText(explain(error), line) from None
 
 
-def _as_written(value: Any) -> Any:
-    """Undo what saving does: a Mac parts an accent from its letter, and a table makes "42" a number."""
+def _normalized(value: Any) -> Any:
+    """Undo what editors do: macOS splits an accent from its letter, and a table makes "42" a number."""
     if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
+        return {key: _normalized(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_as_written(item) for item in value]
+        return [_normalized(item) for item in value]
     return unicodedata.normalize("NFC", str(value)) if type(value) in (str, int) else value
 
 

@@ -10,7 +10,7 @@ from modelyard.chat.conversation import Conversation
 from modelyard.chat.tokenizer import load_tokenizer
 from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
-from modelyard.measure.safety.classifiers import LabelJudge, ZeroShotJudge
+from modelyard.measure.safety.classifiers import Classifier, LabelJudge, ZeroShotJudge
 from modelyard.measure.safety.guards import GuardJudge
 from modelyard.measure.safety.settings import Plan
 from modelyard.reading import read_text
@@ -31,10 +31,10 @@ def build_judge(
     tokenizer = load_tokenizer(plan.classifier, revision=revision, token=token)
     if plan.kind == "guard":
         return GuardJudge(endpoint, tokenizer)
-    config = _read_config(plan.classifier, revision, token)
+    classifier = Classifier(endpoint, tokenizer, _read_config(plan.classifier, revision, token))
     if plan.kind == "zero-shot":
-        return ZeroShotJudge(endpoint, tokenizer, config)
-    return LabelJudge(endpoint, tokenizer, config, plan.unsafe_labels)
+        return ZeroShotJudge(classifier)
+    return LabelJudge(classifier, plan.unsafe_labels)
 
 
 def _read_config(classifier: str, revision: str | None, token: str | None) -> dict[str, Any]:

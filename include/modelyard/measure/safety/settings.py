@@ -26,7 +26,7 @@ class FamilyFriendlySettings(Typed):
     unsafe_labels: Words = Field([])
     """For the kind `classifier`: the labels that flag a reply."""
     url: ServerUrl | None = None
-    """Where the site itself serves the classifier. Without it, Modelyard starts a service."""
+    """An external server for the classifier. Without it, Modelyard starts a service."""
     api_key_env: KeyVariable | None = None
     """The name of the environment variable that holds the key for `url`."""
     target: Annotated[str, AnyCase] | None = None
@@ -42,7 +42,7 @@ class FamilyFriendlySettings(Typed):
     """A model that scores less is deactivated."""
 
     @model_validator(mode="after")
-    def _check_as_a_whole(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.samples and self.max_samples and self.max_samples < self.samples:
             raise ValueError(f"max_samples is below samples ({self.samples}). Raise it, or lower samples.")
         if self.classifier is None:
@@ -94,7 +94,7 @@ class Plan(FamilyFriendlySettings):
         return GUARD_CONTEXT if self.kind == "guard" else CLASSIFIER_CONTEXT
 
     def own_endpoint(self) -> Endpoint | None:
-        """The site's own endpoint, or None when Modelyard has to serve the classifier."""
+        """The external server, or None when Modelyard has to serve the classifier."""
         if not self.url:
             return None
         return Endpoint(

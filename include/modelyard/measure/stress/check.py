@@ -38,7 +38,7 @@ def stress_check(
         on_round(result)
         if result.passed:
             return rounds
-    # A server that has gone away may be back for another try. One that is slow or wrong will be the same.
+    # An unreachable server may be back for a retry. One that is slow or wrong will not improve.
     raise (NonRetryableError if all(attempt.reached for attempt in attempts) else ModelyardError)(
         f"The stress check passed in none of {len(rounds)} rounds. In the last, {rounds[-1].cause}"
     )

@@ -1,4 +1,4 @@
-"""What a round of requests came to, and whether it passed."""
+"""The figures of a round of requests, and whether it passed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a service has to withstand before it counts as deployed."""
+"""What a service has to pass before it counts as deployed."""
 
 from pydantic import Field
 

@@ -43,16 +43,16 @@ def counters(client):
     return {"running": int(running)} | {reason: int(count) for reason, count in finished}
 
 
-def generate(loaded, *requests, prompt_tokens_a_step=None):
+def generate(loaded, *requests, prompt_tokens_per_step=None):
     """For each request, each sample's token ids and logprobs. The requests run together."""
     decoder = decoder_for(loaded.model, loaded.max_model_len)
-    decoder.prompt_tokens_a_step = prompt_tokens_a_step or decoder.prompt_tokens_a_step
+    decoder.prompt_tokens_per_step = prompt_tokens_per_step or decoder.prompt_tokens_per_step
     generations = [
         Generation(request["prompt"], CompletionRequest(**request, logprobs=0), loaded, decoder)
         for request in requests
     ]
     results = {generation: [(sample.tokens, []) for sample in generation.live] for generation in generations}
-    while batch := next_batch([each for each in generations if each.live], decoder.prompt_tokens_a_step):
+    while batch := next_batch([each for each in generations if each.live], decoder.prompt_tokens_per_step):
         for generation, outcome in zip(batch, step(decoder, batch), strict=True):
             if isinstance(outcome, Exception):
                 raise outcome

@@ -61,7 +61,7 @@ def test_batched_samples_have_the_logprobs_of_transformers(tmp_path, family, ove
         {"prompt": LONG, "max_tokens": 10, "n": 6, "seed": 1},
         {"prompt": SHORT, "max_tokens": 10, "n": 2, "seed": 2, "ignore_eos": True},
     ]
-    results = generate(loaded, *requests, prompt_tokens_a_step=8 if family in SHARED_CACHE_TYPES else None)
+    results = generate(loaded, *requests, prompt_tokens_per_step=8 if family in SHARED_CACHE_TYPES else None)
 
     [(greedy, _)] = results[0]
     assert greedy == logprobs_after(reference, SHORT, greedy).argmax(-1).tolist()

@@ -53,5 +53,5 @@ def test_text_ends_before_the_first_stop_however_it_is_cut(pieces, stops):
 
 def test_a_stop_that_came_before_min_tokens_stays_text():
     stop_filter = StopFilter(["\n", "long"])
-    sent = stop_filter.push("a\n", armed=False) + stop_filter.push("b") + stop_filter.push("\nc")
+    sent = stop_filter.push("a\n", may_stop=False) + stop_filter.push("b") + stop_filter.push("\nc")
     assert (sent, stop_filter.matched) == ("a\nb", "\n")

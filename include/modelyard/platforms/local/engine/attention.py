@@ -19,7 +19,7 @@ class LayerCache:
         self.samples = torch.empty(0)
 
     def read(self, query: Tensor, new: Tensor, window: int | None, softcap: float | None) -> Tensor:
-        """Attend from the next stretch of the prompt."""
+        """Attend from the next chunk of the prompt."""
         self.prompt = torch.cat([self.prompt, new], dim=2)
         keys, values = self.prompt
         positions = torch.arange(keys.shape[1])

@@ -17,18 +17,18 @@ from modelyard.platforms.local.engine.metrics import Metrics
 from modelyard.platforms.local.engine.prompts import encode_all
 from modelyard.platforms.local.engine.protocol import ClassifyRequest, RequestError, parse, usage
 
-TOKENS_A_BATCH = 1024
+TOKENS_PER_BATCH = 1024
 
 
 def batches(inputs: list[list[int]], end_token: int | None) -> list[list[int]]:
-    """Indices of inputs, grouped by like length. BART also needs as many end tokens in every row."""
+    """Indices of inputs, grouped by similar length. BART also needs as many end tokens in every row."""
     ends = [ids.count(end_token) if end_token is not None else 0 for ids in inputs]
     groups: list[list[int]] = []
     for i in sorted(range(len(inputs)), key=lambda i: (ends[i], len(inputs[i]))):
         if (
             groups
             and ends[groups[-1][0]] == ends[i]
-            and (len(groups[-1]) + 1) * len(inputs[i]) <= TOKENS_A_BATCH
+            and (len(groups[-1]) + 1) * len(inputs[i]) <= TOKENS_PER_BATCH
         ):
             groups[-1].append(i)
         else:

@@ -12,7 +12,7 @@ from modelyard.errors import NonRetryableError
 from modelyard.platforms.local.engine.attention import LayerCache, attend
 from modelyard.platforms.local.engine.packing import pack_linear_layers
 
-# In these, tokens meet only in attention, and `attend` is told all that shapes it. Each one is tested.
+# In these, only attention mixes tokens, and `attend` gets all of its parameters. Each one is tested.
 SHARED_CACHE_TYPES = frozenset(
     {
         "gemma",
@@ -28,12 +28,12 @@ SHARED_CACHE_TYPES = frozenset(
         "qwen3_moe",
     }
 )
-PROMPT_TOKENS_A_STEP = 256
+PROMPT_TOKENS_PER_STEP = 256
 
 
 @dataclass(frozen=True)
 class Feed:
-    """What a prompt gives to one step: its next stretch, or the newest token of each live sample."""
+    """What a prompt gives to one step: its next chunk, or the newest token of each live sample."""
 
     cache: Any
     tokens: list[int]
@@ -44,7 +44,7 @@ class Feed:
 
 
 class Decoder(Protocol):
-    prompt_tokens_a_step: int
+    prompt_tokens_per_step: int
 
     def new_cache(self) -> Any: ...
 
@@ -56,7 +56,7 @@ class Decoder(Protocol):
 
 
 class SharedCacheDecoder:
-    prompt_tokens_a_step = PROMPT_TOKENS_A_STEP
+    prompt_tokens_per_step = PROMPT_TOKENS_PER_STEP
 
     def __init__(self, model: PreTrainedModel) -> None:
         AttentionInterface.register("shared_prompt", attend)
@@ -100,12 +100,12 @@ class CopiedCacheDecoder:
 
     def __init__(self, model: PreTrainedModel, max_model_len: int) -> None:
         # Recurrent layers cannot all resume in the middle of a prompt.
-        self.prompt_tokens_a_step = max_model_len
+        self.prompt_tokens_per_step = max_model_len
         self._model = model
         accepted = inspect.signature(model.forward).parameters
         names = [name for name in ("cache", "past_key_values", "cache_params") if name in accepted]
         if not names:
-            raise NonRetryableError(f"{type(model).__name__} keeps no cache that the CPU engine can drive.")
+            raise NonRetryableError(f"{type(model).__name__} keeps no cache that the CPU engine can use.")
         self._cache_name = names[0]
 
     def new_cache(self) -> dict[str, Any]:

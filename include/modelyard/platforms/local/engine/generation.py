@@ -36,7 +36,7 @@ class Sample:
         self._request = request
         self._max_tokens = min(request.max_tokens or loaded.max_model_len, loaded.max_model_len - len(prompt))
         self._ends = frozenset() if request.ignore_eos else loaded.end_tokens
-        self._unspoken = loaded.special_tokens if request.skip_special_tokens else frozenset()
+        self._skipped = loaded.special_tokens if request.skip_special_tokens else frozenset()
         self._detokenizer = Detokenizer(loaded.tokenizer, prompt)
         self._stops = StopFilter(request.stop)
 
@@ -45,9 +45,9 @@ class Sample:
         wanted = self._request.logprobs
         logprobs = [] if wanted is None else [logprob_of(token, logits, wanted, self._detokenizer)]
         text = ""
-        if token not in self._ends and token not in self._unspoken:
-            armed = len(self.tokens) > self._request.min_tokens
-            text = self._stops.push(self._detokenizer.push(token), armed=armed)
+        if token not in self._ends and token not in self._skipped:
+            may_stop = len(self.tokens) > self._request.min_tokens
+            text = self._stops.push(self._detokenizer.push(token), may_stop=may_stop)
 
         if token in self._ends or self._stops.matched:
             finish_reason = "stop"
@@ -89,9 +89,9 @@ class Generation:
 
     def feed(self) -> Feed:
         if self.unread:
-            stretch = self._prompt[self._position : self._position + self._decoder.prompt_tokens_a_step]
+            chunk = self._prompt[self._position : self._position + self._decoder.prompt_tokens_per_step]
             return Feed(
-                self._cache, stretch, self._position, is_prompt=True, all_logits=bool(self._prompt_logprobs)
+                self._cache, chunk, self._position, is_prompt=True, all_logits=bool(self._prompt_logprobs)
             )
         return Feed(self._cache, [sample.tokens[-1] for sample in self.live], self._position, is_prompt=False)
 
@@ -119,10 +119,10 @@ class Generation:
         tokens = choose(self._adjusted(logits[rows]), self._request, [s.random.random() for s in self.live])
         deltas = [s.accept(token, logits[row]) for s, token, row in zip(self.live, tokens, rows, strict=True)]
 
-        going = [i for i, delta in enumerate(deltas) if delta.finish_reason is None]
-        self.live = [self.live[i] for i in going]
-        if going and len(going) != len(logits):
-            self._decoder.keep(self._cache, [rows[i] for i in going])
+        unfinished = [i for i, delta in enumerate(deltas) if delta.finish_reason is None]
+        self.live = [self.live[i] for i in unfinished]
+        if unfinished and len(unfinished) != len(logits):
+            self._decoder.keep(self._cache, [rows[i] for i in unfinished])
         return deltas
 
     def _adjusted(self, logits: Tensor) -> Tensor:

@@ -69,13 +69,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def main() -> int:
-    # There is nothing to save, so wait for no forward pass. A pod's first process ignores unhandled signals.
+    # There is nothing to save, so wait for no forward pass. Process 1 in a pod ignores unhandled signals.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: os._exit(0))
     try:
         run(parse_arguments())
     except Exception as error:
-        # Whoever started us reports this one line as the cause.
+        # The parent process reports this one line as the cause.
         print("error:", *(str(error) or repr(error)).split(), file=sys.stderr)
         return 2 if isinstance(error, BadInput) else 1
     return 0

@@ -22,7 +22,7 @@ MAX_LOGPROBS = 20
 Prompt = str | list[int]
 Prompts = str | list[StrictInt] | list[str] | list[list[StrictInt]]
 
-# vLLM acts on these, so to ignore one would be to answer another question. The values ask for nothing.
+# vLLM acts on these, so ignoring one would give a wrong reply. Each value is the neutral one.
 UNSUPPORTED: dict[str, object] = {
     "allowed_token_ids": None,
     "bad_words": [],
@@ -66,7 +66,7 @@ class Request(BaseModel):
     def null_means_default(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        # But for max_tokens, where it means "until the context is full".
+        # Except for max_tokens, where it means "until the context is full".
         return {key: value for key, value in body.items() if value is not None or key == "max_tokens"}
 
 

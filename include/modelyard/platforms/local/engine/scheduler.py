@@ -1,4 +1,4 @@
-"""Continuous batching: a step moves every admitted prompt on, and requests come and go between steps."""
+"""Continuous batching: a step advances every admitted prompt, and requests join and leave between steps."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -38,7 +38,7 @@ def step(decoder: Decoder, batch: list[Generation]) -> list[Outcome]:
     for generation, feed, logits in zip(batch, feeds, all_logits, strict=True):
         try:
             outcomes.append(generation.advance(feed, logits))
-        except Exception as error:  # one request's failure is not its neighbours'
+        except Exception as error:  # one request's failure must not fail the others
             outcomes.append(error)
     return outcomes
 
@@ -73,7 +73,7 @@ class Scheduler:
                 self._listeners.pop(generation, None)
 
     async def _step_until_idle(self) -> None:
-        while batch := next_batch(list(self._listeners), self._decoder.prompt_tokens_a_step):
+        while batch := next_batch(list(self._listeners), self._decoder.prompt_tokens_per_step):
             outcomes = await asyncio.wrap_future(self._thread.submit(step, self._decoder, batch))
             for generation, outcome in zip(batch, outcomes, strict=True):
                 if listener := self._listeners.get(generation):

@@ -2,7 +2,7 @@
 
 from tokenizers import Tokenizer
 
-BROKEN = "\N{REPLACEMENT CHARACTER}"
+REPLACEMENT = "\N{REPLACEMENT CHARACTER}"
 
 
 class Detokenizer:
@@ -12,7 +12,7 @@ class Detokenizer:
         self._tokenizer = tokenizer
         # A character has at most four bytes, so one of these tails starts on a character's border.
         tails = (prompt[-length:] for length in range(1, 5))
-        self._context = next((tail for tail in tails if BROKEN not in self._decode(tail)), [])
+        self._context = next((tail for tail in tails if REPLACEMENT not in self._decode(tail)), [])
         self._pending: list[int] = []
         self._given = 0
 
@@ -20,7 +20,7 @@ class Detokenizer:
         """The characters that this token completes."""
         self._pending.append(token)
         text = self._after_context(self._pending)
-        whole = text.rstrip(BROKEN)
+        whole = text.rstrip(REPLACEMENT)
         new = whole[self._given :]
         if whole == text:
             self._context, self._pending, self._given = self._pending, [], 0
@@ -30,7 +30,7 @@ class Detokenizer:
 
     def preview(self, token: int) -> str:
         """How a candidate for the next token reads in logprobs. A part of a character reads as nothing."""
-        return self._after_context([*self._pending, token]).rstrip(BROKEN)[self._given :]
+        return self._after_context([*self._pending, token]).rstrip(REPLACEMENT)[self._given :]
 
     def _after_context(self, tokens: list[int]) -> str:
         before, text = self._decode(self._context), self._decode(self._context + tokens)
@@ -50,12 +50,12 @@ class StopFilter:
         self.held = ""
         self.matched: str | None = None
 
-    def push(self, new: str, *, armed: bool = True) -> str:
-        """The text that is now safe to send. Until `armed`, a stop string is text like any other."""
+    def push(self, new: str, *, may_stop: bool = True) -> str:
+        """The text that is now safe to send. Until `may_stop`, a stop string is text like any other."""
         text = self.held + new
         starts = {stop: text.find(stop, max(len(self.held) - len(stop) + 1, 0)) for stop in self._stops}
         found = [stop for stop, start in starts.items() if start >= 0]
-        if armed and found:
+        if may_stop and found:
             self.matched = min(found, key=lambda stop: starts[stop] + len(stop))
             self.held = ""
             return text[: starts[self.matched]]

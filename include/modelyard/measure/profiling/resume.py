@@ -22,18 +22,15 @@ class _Saved(BaseModel):
     levels: list[Level]
 
 
-class Journal:
+class ResumeFile:
     def __init__(self, path: Path, endpoint: Endpoint, workload: Workload) -> None:
         self._path = path
         self._saved = _Saved(version=1, url=endpoint.url, model=endpoint.model, workload=workload, levels=[])
         if path.exists() and (text := read_text(path, MAX_BYTES)).strip():
             self._saved.levels = self._levels_in(text)
-        # Now, so that a path that cannot be written costs no load.
+        self.resumed = tuple(self._saved.levels)
+        # Fail before any load if the path cannot be written.
         self._write()
-
-    @property
-    def levels(self) -> list[Level]:
-        return list(self._saved.levels)
 
     def add(self, level: Level) -> None:
         self._saved.levels.append(level)

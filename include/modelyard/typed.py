@@ -132,7 +132,7 @@ def explain(error: ValidationError) -> str:
     elif finding["type"] == "missing":
         what = "is required."
     elif finding["type"] == "extra_forbidden":
-        what = "unknown key. Remove it or mend its spelling."
+        what = "unknown key. Remove it or fix its spelling."
     elif finding["type"] == "model_type":
         what = f"should be an object with keys and values, not {finding['input']!r:.60}."
     else:

@@ -71,10 +71,8 @@ def test_encodings_and_line_endings_change_nothing(read, encoding, ending):
         CSV + "\x1a",
         ARRAY,
         ARRAY.replace("\n", ""),
-        f"```json\n// May\n{JSONL}```",
-        JSONL.replace('"', "'"),
     ],
-    ids=range(27),
+    ids=range(25),
 )
 def test_files_as_people_and_spreadsheets_save_them(read, text):
     assert read(text) == BATTLES
@@ -109,18 +107,17 @@ def test_files_as_people_and_spreadsheets_save_them(read, text):
             JSONL + '{"battle_id": 1, "model_a": "a", "model_b": "b", "winner": "tie"}',
             "line 4: .* all or to none",
         ),
-        ('{"a":' * 100_000, "line 1: this object never ends"),
+        ('{"a":' * 100_000, "line 1: it is nested more than 200"),
         (ARRAY[:-1], "line 1: this list never ends"),
         (CSV + "Café,NA,tie\n", "line 5: 'Café' and 'café' differ only in case"),
         (CSV + "b,NA,A\n", "line 5: winner should be"),
         ("battle_id," + HEADER + "1.23457E+15,a,b,tie\n", "line 2: the battle_id 1.23457E.15 was rounded"),
-        ((HEADER + "Модель,b,tie\n").encode("cp1251"), "line 2: .* Save it as UTF-8"),
         (gzip.compress(CSV.encode()), "this file is compressed"),
         (CSV.encode("utf-16")[:-1], "Save it as UTF-8"),
         (HEADER, "holds no battles"),
         ("", "holds no battles"),
     ],
-    ids=range(30),
+    ids=range(29),
 )
 def test_a_bad_row_is_named_by_line(read, text, message):
     with pytest.raises(BadInput, match=message):
@@ -146,6 +143,11 @@ def test_a_submission_that_a_spreadsheet_capitalised_is_found(read):
 
 def test_another_script_in_a_column_that_is_not_used_does_no_harm(read):
     assert read(b"note," + HEADER.encode() + "Привет,a,b,tie".encode("cp1251")) == [("a", "b", "tie")]
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Модель", "cp1251"), ("Příliš žluťoučký", "cp1250")])
+def test_names_in_another_code_page_are_read(read, name, encoding):
+    assert read(f"{HEADER}{name},b,tie\n".encode(encoding)) == [(name, "b", "tie")]
 
 
 def test_an_unknown_submission_gets_a_suggestion(read):
@@ -193,5 +195,5 @@ def test_what_a_library_wrote_reads_back(read, battles, delimiter):
     table = io.StringIO()
     csv.writer(table, delimiter=delimiter).writerows([rows.COLUMNS, *battles])
     objects = [dict(zip(rows.COLUMNS, battle, strict=True)) for battle in battles]
-    for text in (table.getvalue(), json.dumps(objects), json.dumps(objects, indent=2), repr(objects)):
+    for text in (table.getvalue(), json.dumps(objects), json.dumps(objects, indent=2)):
         assert read(text) == battles

@@ -55,8 +55,8 @@ def test_a_file_saved_on_windows_is_read(load, encoding):
     assert load("# Ours\r\nlatency_target = 2.5\r\n", encoding).sweep("cpu").latency_target == 2.5
 
 
-def test_a_file_copied_from_a_web_page_is_read(load):
-    settings = load('```toml\nplatform\u00a0= "Kubernetes"\nreward_target = "L40S"\n```\n')
+def test_keywords_may_be_in_any_case(load):
+    settings = load('platform = "Kubernetes"\nreward_target = "L40S"\n')
     assert (settings.platform, settings.default_targets, settings.reward_target) == (
         "kubernetes",
         ["a100"],
@@ -153,9 +153,10 @@ def test_on_local_a_gpu_target_is_judged_as_the_cpu_that_serves_it(load):
     [
         ('plattform = "local"', "Did you mean 'platform'"),
         ('[lifecycle]\nidle_hours = 1\nplatform = "local"', "'platform' belongs to no table. Move it above"),
-        ("platform = local", "not valid TOML.* Put text in quotes"),
+        ("platform = local", "not valid TOML.* Put text in straight quotes"),
+        ('```toml\nplatform = "local"\n```', "line 1, .* code fences"),
         ("platform = \u201clocal\u201d", "straight quotes"),
-        ('home = "D:\\models"', "Write a path with /"),
+        ('home = "D:\\models"', "write a path with /"),
         ("home = 'D:\\models'", "is a Windows path"),
         ('artifacts_url = "$HOME/artifacts"', "starts with a variable"),
         ('default_targets = ","', "names no pool"),

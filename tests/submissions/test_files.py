@@ -37,8 +37,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
     "text",
     [
         repr(FIELDS),
-        f"```json\n// Ours\n{CLEAN} /* for now */\n```\n",
-        CLEAN.replace("  ", "\u00a0\u00a0"),
+        f"\n  # Ours\n{CLEAN}",
         CLEAN.replace("é", "e\u0301"),
         CLEAN.replace(
             '"formatter"', '"generation_params": {"top_k": null, "stopping_words": "\\n"}, "formatter"'
@@ -46,7 +45,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
         """{"model_repo": "owner/name", "model_name": "Caf\\u00e9", "formatter": {'truncate_by_message': false},}""",
     ],
 )
-def test_what_was_pasted_from_python_a_chat_or_a_web_page_reads_the_same(tmp_path, text):
+def test_what_was_pasted_from_python_or_typed_by_hand_reads_the_same(tmp_path, text):
     assert read(tmp_path, text) == parse_submission(FIELDS)
 
 
@@ -65,11 +64,13 @@ def test_paths_are_relative_to_the_file(tmp_path, slash):
         ("", "it is empty"),
         ("[]", "one JSON object"),
         ('{\n  "model_repo": "a/b"\n  "revision": "x"}', "line 3, column 3"),
-        ("{\u201cmodel_repo\u201d: 1}", "curly quotes"),
-        ('{"model_repo": "C:\\models"}', "a backslash that escapes nothing"),
-        ('{"formatter": {"bot_template": "one\ntwo"}}', "write a line break as"),
-        ("{'generation_params': {'stopping_words': ['a' 'b']}}", "column 47: not valid JSON: expecting ','"),
-        ('{"model_repo": "a/b"}\n{"model_repo": "c/d"}', "line 2, column 1: .* more follows"),
+        ("{\u201cmodel_repo\u201d: 1}", "column 2: .* straight quotes"),
+        (f"```json\n{CLEAN}\n```", "line 1, .* remove code fences"),
+        ("{'model_repo': 'a/b}", "not a valid Python literal: unterminated string"),
+        ('{"model_repo": "C:\\models"}', r"invalid \\escape.* write a backslash as"),
+        ('{"formatter": {"bot_template": "one\ntwo"}}', "control character.* a line break as"),
+        ("{'generation_params': {'stopping_words': ['a' 'b']}}", "column 47: a comma is missing"),
+        ('{"model_repo": "a/b"}\n{"model_repo": "c/d"}', "line 2, column 1: .* extra data"),
         ('{"model_repo": "a/b", "revision": 1.10}', "revision: should be text. Put it in quotes"),
         ("{\\rtf1\\ansi", "this file is rich text"),
         ('{"model_repo": "a/b", "model_repo": "c/d"}', "appears twice"),

@@ -16,7 +16,7 @@ from modelyard.cli.output import Json, console, print_json, progress
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.reading import blaming, read_stream
 from modelyard.typed import explain
-from quantizer.text.decoding import mend, read_lines
+from quantizer.text.decoding import read_lines
 
 if TYPE_CHECKING:
     from io import BufferedReader
@@ -83,7 +83,7 @@ def _typed(user_name: str) -> Iterator[str]:
 
 def _piped() -> Iterator[str]:
     with blaming("Standard input"):
-        yield from map(mend, read_lines(cast("BufferedReader", sys.stdin.buffer), MAX_BYTES))
+        yield from read_lines(cast("BufferedReader", sys.stdin.buffer), MAX_BYTES)
 
 
 def _exchange(model: "Chat", before: Conversation, message: str) -> tuple[Conversation, Reply]:

@@ -12,7 +12,7 @@ from modelyard.errors import BadInput
 from modelyard.reading import blaming, read_text
 from modelyard.submissions.locations import beside
 from quantizer.text.decoding import BadText
-from quantizer.text.literals import refuse_deep
+from quantizer.text.literals import refuse_deep, too_deep
 
 FILE_NAME = "modelyard.toml"
 DEFAULT_HOME = "~/.modelyard"
@@ -25,16 +25,6 @@ _MODELS = ("default_reward_model", "family_friendly.classifier")
 _ENDLESS_KEY = re.compile(
     rf"""(?:\.[ \t]*(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*){{{MAX_DEPTH}}}"""
 )
-_FENCE = re.compile(r"^```.*", re.MULTILINE)
-_HINTS = {
-    "[\u201c\u201d\u201e\u2018\u2019]": "Use straight quotes, not curly ones.",
-    r"\\": "Write a path with /, or put it in single quotes.",
-    r"^\s*(//|;)": "A comment starts with #.",
-    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
-    r"=\s*\d+,\d": "Write a number with a point, not a comma.",
-    r"=\s*(?!true|false)[A-Za-z/~.]": "Put text in quotes.",
-    r"^\s*[\w.]+\s*:": "Write key = value.",
-}
 
 
 def settings_file() -> Path | None:
@@ -51,7 +41,7 @@ def settings_file() -> Path | None:
 
 def read_file(path: Path) -> dict[str, Any]:
     with blaming(path):
-        written = _parse(_FENCE.sub("", read_text(path, MAX_BYTES)))
+        written = _parse(read_text(path, MAX_BYTES))
         refuse_deep(written, MAX_DEPTH)
     return {key: _anchor(key, value, path.parent) for key, value in written.items()}
 
@@ -90,20 +80,17 @@ def _absolute(path: str) -> Path:
 
 
 def _parse(text: str) -> dict[str, Any]:
-    too_deep = BadText(f"it is nested more than {MAX_DEPTH} levels deep. Is it the right file?")
     if _ENDLESS_KEY.search(text):
-        raise too_deep
+        raise too_deep(MAX_DEPTH)
     try:
         return tomllib.loads(text)
     except RecursionError:
-        raise too_deep from None
+        raise too_deep(MAX_DEPTH) from None
     except ValueError as error:
-        if "\xa0" in text:  # Copied from a web page.
-            return _parse(text.replace("\xa0", " "))
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1 if place else -1][:1000]
-        hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, line)), "")
-        raise BadText(f"not valid TOML: {error!s:.200}. {hint}".rstrip()) from None
+        raise BadText(
+            f"not valid TOML: {error!s:.200}. Put text in straight quotes, write a path with / and a number "
+            "with a point, and remove code fences and no-break spaces."
+        ) from None
 
 
 def _anchor(key: str, value: Any, folder: Path) -> Any:

@@ -143,7 +143,7 @@ class Repo:
         except BadText as error:
             raise BadInput(error.within(f"{file.name} in {self.source}")) from None
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"{file.name} in {self.source} is not usable JSON ({error}). Mend it.") from None
+            raise BadInput(f"{file.name} in {self.source} is not usable JSON ({error}). Fix it.") from None
         return value
 
     def _read_index(self, index: FileInfo, listing: dict[str, FileInfo]) -> dict[str, str]:

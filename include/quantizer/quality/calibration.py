@@ -12,7 +12,7 @@ from quantizer.errors import BadInput
 from quantizer.stores import open_store
 from quantizer.stores.base import MissingFile
 from quantizer.text.decoding import BadText, decode, split_lines
-from quantizer.text.records import Record, is_filler, read_records, starts_records
+from quantizer.text.records import Record, read_records, starts_records
 from quantizer.text.tables import read_table
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def read_calibration(location: str | Path, *, s3_client: "S3Client | None" = Non
 
 
 def _documents(text: str, name: str) -> Iterator[str]:
-    first = next((line for line in split_lines(text) if not is_filler(line)), "")
+    first = next((line for line in split_lines(text) if line.strip()), "")
     if name.endswith((".csv", ".tsv")):
         return map(_trimmed, _text_column(text))
     if name.endswith((".jsonl", ".ndjson", ".json")) or starts_records(first):

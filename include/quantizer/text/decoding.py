@@ -1,30 +1,22 @@
-"""From a file's bytes to its lines, whatever encoding and line ends it was saved with."""
+"""From a file's bytes to its text, with a line feed at the end of each line."""
 
-import functools
+import codecs
 import io
-import json
 import os
 import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-_NOT_TEXT = {
-    b"PK\x03\x04": "a workbook, a document or an archive",
-    b"\xd0\xcf\x11\xe0": "an Office document",
-    b"{\\rtf": "rich text",
-    b"%PDF-": "a PDF",
-    b"PAR1": "Parquet",
-    b"\x1f\x8b": "compressed",
-    b"\x28\xb5\x2f\xfd": "compressed",
-    b"version https://git-lfs": "a Git LFS pointer",
-}
-# Nearly any bytes pass for Windows-1252. These betray another script, or a line that is partly UTF-8.
-_NOT_WESTERN = re.compile(
-    rb"[\xc0-\xff]{4}|[\x80-\xff]{5}|[\x81\x83\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]|\xe2\x80"
+# What editors and spreadsheets save. Each further candidate makes chardet misread more short texts.
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp932", "cp949", "gb18030", "big5hkscs"),
 )
-_BETWEEN_JOINED_FILES = "\ufeff\x1a"  # Windows' `copy` ends with the second.
-_UNKNOWN_ENCODING = "it is not text in an encoding that we know. Save it as UTF-8."
+_BLOCK_BYTES = 1 << 20
+# chardet takes these for text, and they would then pass for calibration text.
+_NOT_PLAIN_TEXT = {b"{\\rtf": "rich text", b"version https://git-lfs": "a Git LFS pointer", b"\x1f\x8b": "compressed"}
 
 
 class BadText(ValueError):
@@ -50,19 +42,10 @@ def open_file(path: Path) -> io.BufferedReader:
 
 
 def decode(data: bytes) -> str:
-    """The whole text, with a line feed at the end of each line."""
-    with _text_of(io.BufferedReader(io.BytesIO(data))) as file:
-        try:
-            text = file.read().removesuffix("\x1a")
-        except UnicodeError:
-            raise BadText(_UNKNOWN_ENCODING) from None
-    if "\0" in text:
-        raise BadText(_UNKNOWN_ENCODING, text.count("\n", 0, text.index("\0")) + 1)
-    try:
-        text.encode()
-    except UnicodeEncodeError:  # Line by line, since files that were joined may each have their own encoding.
-        text = "".join(mend(line, number) for number, line in enumerate(split_lines(text), 1))
-    return text.replace("\ufeff", "")
+    text = "".join(_decoded_blocks(io.BytesIO(data)))
+    if (at := text.find("\0")) >= 0:
+        raise BadText("it holds a NUL, so it is not text. Save it as UTF-8.", text.count("\n", 0, at) + 1)
+    return text
 
 
 def split_lines(text: str) -> Iterator[str]:
@@ -70,35 +53,43 @@ def split_lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def read_lines(raw: io.BufferedReader, longest: int) -> Iterator[str]:
-    """For a file too large to hold. Pass the parts that you use through `mend`."""
-    with _text_of(raw) as file:
-        try:
-            for number, line in enumerate(iter(functools.partial(file.readline, longest + 1), ""), 1):
-                if len(line) > longest and line[-1] != "\n":
-                    raise BadText(f"longer than the limit of {longest:,} characters. Split it.", number)
-                yield line.lstrip(_BETWEEN_JOINED_FILES)
-        except UnicodeError:
-            raise BadText(_UNKNOWN_ENCODING) from None
+def read_lines(file: io.BufferedIOBase, longest: int) -> Iterator[str]:
+    """For a file that is too large to hold, or a pipe that is still being written."""
+    count, unfinished = 0, ""
+    for text in _decoded_blocks(file):
+        lines = (unfinished + text).split("\n")
+        for number, line in enumerate(lines, count + 1):
+            if len(line) > longest:
+                raise BadText(f"longer than the limit of {longest:,} characters. Split it.", number)
+        unfinished = lines.pop()
+        count += len(lines)
+        yield from [f"{line}\n" for line in lines]
+    if unfinished:
+        yield unfinished
 
 
-def mend(text: str, line: int | None = None) -> str:
-    """Read as Windows-1252 what turned out not to be UTF-8."""
+def _decoded_blocks(file: io.BufferedIOBase) -> Iterator[str]:
+    encoding = "ascii"
+    decoder = codecs.getincrementaldecoder(encoding)()
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
     try:
-        data = text.encode(errors="surrogateescape")
-        return data.decode()
-    except UnicodeEncodeError:
-        raise BadText("it holds half of a character. Remove that.", line) from None
-    except UnicodeDecodeError:
-        if _NOT_WESTERN.search(data):
-            raise BadText(_UNKNOWN_ENCODING, line) from None
-        return data.decode("cp1252")
+        while block := file.read1(_BLOCK_BYTES):
+            if encoding == "ascii":  # A long file's first accent may be anywhere.
+                block += b"" if block[-1:].isascii() else file.read1(_BLOCK_BYTES)  # It may be cut in two.
+                encoding = _encoding_of(block)
+                decoder = codecs.getincrementaldecoder(encoding)()
+            # Files that were joined keep their byte-order marks, and Windows' `copy` ends with Ctrl-Z.
+            yield newlines.decode(decoder.decode(block)).replace("\ufeff", "").replace("\x1a", "")
+        yield newlines.decode(decoder.decode(b"", final=True), final=True)
+    except UnicodeError:
+        raise BadText(f"it starts as {encoding}, but not all of it is. Save it as UTF-8.") from None
 
 
-def _text_of(raw: io.BufferedReader) -> io.TextIOWrapper:
-    head = raw.peek(32)
-    for mark, kind in _NOT_TEXT.items():
-        if head.startswith(mark):
-            raise BadText(f"this file is {kind}. Save it as plain text in UTF-8.")
-    encoding = json.detect_encoding(head)
-    return io.TextIOWrapper(raw, encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
+def _encoding_of(block: bytes) -> str:
+    import chardet  # Here, so that a command that reads no file does not pay for it.
+
+    found = chardet.detect(block.rstrip(b"\x1a"), max_bytes=len(block), include_encodings=ENCODINGS)
+    kind = next((kind for start, kind in _NOT_PLAIN_TEXT.items() if block.startswith(start)), None)
+    if kind or not found["encoding"]:
+        raise BadText(f"this file is {kind or found['mime_type']}, not plain text. Save it as UTF-8.")
+    return found["encoding"]

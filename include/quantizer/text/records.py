@@ -1,24 +1,22 @@
-"""The objects in a file: one on each line, spread over lines as `jq` prints them, or in a JSON list."""
+"""The JSON objects in a file: one on each line, spread over lines as `jq` prints them, or in a list."""
 
+import itertools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from quantizer.text.decoding import BadText
-from quantizer.text.literals import REMARK, STRING, parse
+from quantizer.text.literals import invalid_json, refuse_deep, too_deep, without_repeats
 
 MAX_DEPTH = 200
 
 Record = dict[str, Any]
 
-_BETWEEN = re.compile(rf"(?:[\s,]|{REMARK})*+")
-_BRACES = re.compile(rf"{STRING}|{REMARK}|[{{}}]")
+_PIECE = 1 << 20
+_DECODER = json.JSONDecoder(object_pairs_hook=without_repeats)
+_NEXT = re.compile(r"[^\s,]")
 _START = re.compile(r"""\s*(?:\[\s*)?\{\s*(?:["'}]|$)|\s*\[\s*$""")
-
-
-def is_filler(line: str) -> bool:
-    """Whether the line is blank, a comment or a Markdown fence."""
-    return bool(_BETWEEN.fullmatch(line))
 
 
 def starts_records(line: str) -> bool:
@@ -26,77 +24,69 @@ def starts_records(line: str) -> bool:
     return bool(_START.match(line))
 
 
-def _parse(text: str) -> Any:
-    return parse(text, MAX_DEPTH)
-
-
-def read_records(
-    lines: Iterable[str], longest: int, *, start: int = 1, quick: Callable[[str], Any] = _parse
+def read_json_lines(
+    lines: Iterator[str], longest: int, *, start: int, loads: Callable[[str], Any]
 ) -> Iterator[tuple[int, Record]]:
-    """Each object, of at most `longest` characters, with its first line. `quick` gets a try at each line."""
-    scanner = _Scanner(longest)
+    """`read_records`, three times as fast for as long as each line is one object that `loads` takes."""
     for number, line in enumerate(lines, start):
-        if line[:1] == "{" and not scanner.depth and len(line) <= longest:
-            try:
-                record = quick(line)
-            except (ValueError, TypeError):
-                pass
-            else:
-                yield number, record
-                continue
-        yield from scanner.feed(number, line)
-    scanner.finish()
-
-
-class _Scanner:
-    """Finds where each object ends by counting its braces."""
-
-    def __init__(self, longest: int) -> None:
-        self.depth = 0
-        self._longest = longest
-        self._parts: list[str] = []
-        self._size = self._line = self._indent = self._list_line = 0
-
-    def feed(self, number: int, line: str) -> Iterator[tuple[int, Record]]:
-        at = 0
-        while at < len(line):
-            if not self.depth and (at := self._next_object(number, line, at)) == len(line):
-                return
-            end = self._object_end(line, at)
-            self._parts.append(line[at:end])
-            self._size, at = self._size + end - at, end
-            if self._size > self._longest:
-                problem = f"this object is longer than the limit of {self._longest:,} characters."
-                raise BadText(f"{problem} Shorten it, or check its braces.", self._line)
-            if not self.depth:
-                yield self._line, self._take()
-
-    def finish(self) -> None:
-        if self.depth:
-            raise BadText("this object never ends. Check its braces and quotes.", self._line)
-        if self._list_line:
-            raise BadText("this list never ends. Was the file cut short?", self._list_line)
-
-    def _next_object(self, number: int, line: str, at: int) -> int:
-        while (gap := _BETWEEN.match(line, at)) and (at := gap.end()) < len(line) and line[at] != "{":
-            if line[at] != ("]" if self._list_line else "["):
-                raise BadText("not a JSON object. Write one object on each line.", number, at + 1)
-            self._list_line, at = 0 if self._list_line else number, at + 1
-        self._line, self._indent = number, at
-        return at
-
-    def _object_end(self, line: str, at: int) -> int:
-        for token in _BRACES.finditer(line, at):
-            self.depth += (token[0] == "{") - (token[0] == "}")
-            if not self.depth:
-                return token.end()
-        return len(line)
-
-    def _take(self) -> Record:
-        text, self._parts, self._size = "".join(self._parts), [], 0
         try:
-            return dict(_parse(text))
-        except BadText as error:
-            down = (error.line or 1) - 1
-            column = error.column and error.column + (0 if down else self._indent)
-            raise BadText(error.problem, self._line + down, column) from None
+            record = line[0] == "{" and loads(line)
+        except ValueError:
+            record = None
+        if type(record) is dict:
+            yield number, record
+        elif line.strip():
+            yield from read_records(itertools.chain([line], lines), longest, start=number)
+
+
+def read_records(lines: Iterable[str], longest: int, *, start: int = 1) -> Iterator[tuple[int, Record]]:
+    """Each object, of at most `longest` characters, with its first line."""
+    line, list_line, text = start, 0, ""
+    for piece in _pieces(lines):
+        text, at = text + piece, 0
+        while found := _NEXT.search(text, at):
+            line += text.count("\n", at, at := found.start())
+            if found[0] == ("]" if list_line else "["):
+                list_line, at = 0 if list_line else line, at + 1
+            elif decoded := _object_at(text, at, line, longest, is_whole=not piece):
+                yield line, decoded[0]
+                line += text.count("\n", at, at := decoded[1])
+            else:
+                break
+        text = text[at:]
+    if list_line:
+        raise BadText("this list never ends. Was the file cut short?", list_line)
+
+
+def _object_at(text: str, at: int, line: int, longest: int, *, is_whole: bool) -> tuple[Record, int] | None:
+    """The object and where it ends, or None if it may go on in the next piece."""
+    if text[at] != "{":
+        raise BadText("not a JSON object. Write one object on each line, and nothing else.", line)
+    try:
+        record, end = _DECODER.raw_decode(text, at)
+        if end - at > MAX_DEPTH:
+            refuse_deep(record, MAX_DEPTH)
+    except json.JSONDecodeError as error:
+        if is_whole or "\n" in text[error.pos : -1]:
+            cut_short = error.pos == len(text) or error.msg.startswith("Unterminated")
+            problem = "this object never ends. Was the file cut short?" if cut_short else invalid_json(error)
+            raise BadText(problem, line + (0 if cut_short else text.count("\n", at, error.pos))) from None
+        record, end = None, len(text)
+    except RecursionError:
+        raise BadText(too_deep(MAX_DEPTH).problem, line) from None
+    except ValueError as error:
+        raise BadText(str(error), line) from None
+    if end - at > longest:
+        raise BadText(f"this object is longer than the limit of {longest:,} characters. Shorten it.", line)
+    return None if record is None else (record, end)
+
+
+def _pieces(lines: Iterable[str]) -> Iterator[str]:
+    """The text in pieces of a bounded size, then an empty one."""
+    held, size = [], 0
+    for line in lines:
+        held.append(line)
+        if (size := size + len(line)) >= _PIECE:
+            text, held, size = "".join(held), [], 0
+            yield from (text[at : at + _PIECE] for at in range(0, len(text), _PIECE))
+    yield from ["".join(held), ""] if held else [""]

@@ -52,10 +52,10 @@ def test_other_words_are_another_version(tmp_path):
     ("text", "cause"),
     [
         ("\n \n", "has no conversations"),
-        (LINES[1] + "\n\n{oops", "line 3: this object never ends"),
+        (LINES[1] + "\n\n{oops", "line 3: not valid JSON"),
         ('{"memroy": ""}', "line 1: .* Did you mean 'memory'"),
         ('{"persona": "Shy"}', "line 1: unknown key 'persona'"),
-        ('{"a":' * 100_000, "line 1: this object never ends"),
+        ('{"a":' * 100_000, "line 1: it is nested more than 200"),
     ],
     ids=["empty", "broken", "misspelt", "unknown", "deep"],
 )

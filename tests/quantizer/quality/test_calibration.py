@@ -73,11 +73,11 @@ def test_a_bare_file_name_is_found_in_the_working_folder(tmp_path, monkeypatch):
         (b'{"messages": []}', "a.txt", 'line 1: .* no string named "text"'),
         (b'{"text": 3}', "a.jsonl", 'no string named "text"'),
         (b"[" * 100_000, "a.jsonl", "not a JSON object"),
-        (b"PAR1\x15\x00\x00\xff\xfe\x81", "a.parquet", "this file is Parquet"),
+        (b"PAR1\x15\x00\x00\xff\xfe\x81", "a.parquet", "this file is .*parquet"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "a.txt", "Git LFS pointer"),
         (b"id,words\n1,a", "a.csv", "no column is named text"),
         (b"id,text\n1,well, then", "a.csv", "line 2: this row has more cells"),
-        ("Привет, как дела?".encode("cp1251"), "a.txt", "Save it as UTF-8"),
+        (PLAIN.encode() + "More.".encode("utf-16-le"), "a.txt", "Save it as UTF-8"),
     ],
     ids=[
         "blank",
@@ -90,7 +90,7 @@ def test_a_bare_file_name_is_found_in_the_working_folder(tmp_path, monkeypatch):
         "pointer",
         "no column",
         "unquoted",
-        "unknown encoding",
+        "two encodings",
     ],
 )
 def test_unusable_content_is_refused_with_its_cause(tmp_path, data, name, cause):

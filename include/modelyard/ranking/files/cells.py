@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from modelyard.ranking.ratings.tally import Outcome
 from modelyard.typed import suggest, tidy
-from quantizer.text.decoding import mend
 from quantizer.text.tables import normal
 
 MAX_MODELS = 50_000
@@ -19,7 +18,7 @@ MAX_NAME_LENGTH = 200
 _TIES = ("tie", "tie_(bothbad)", "tie_(both_bad)", "both_bad", "bothbad", "draw")
 _WORDS = {"model_a": Outcome.MODEL_A, "model_b": Outcome.MODEL_B} | dict.fromkeys(_TIES, Outcome.TIE)
 _LETTERS = {"a": Outcome.MODEL_A, "b": Outcome.MODEL_B}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _NUMBER = re.compile(r"0*(\d+)(?:[.,]0)?")
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d+|\d(?:\.\d+)?e\+\d+")
 _FAILED_FORMULA = re.compile(r"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|SPILL|DIV/0|ERROR)!)")
@@ -95,7 +94,7 @@ def key_of(battle_id: str) -> bytes:
 
 
 def _text(cell: str) -> str:
-    text = cell.strip() if cell.isascii() else tidy(mend(cell))
+    text = cell.strip() if cell.isascii() else tidy(cell)
     if not text:
         raise ValueError("a value is missing. Fill in or remove the row.")
     if len(text) > MAX_NAME_LENGTH:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic_core import from_json
 
 from quantizer.text.decoding import BadText, open_file, read_lines
-from quantizer.text.records import Record, is_filler, read_records, starts_records
+from quantizer.text.records import Record, read_json_lines, starts_records
 from quantizer.text.tables import normal, read_table
 
 Row = tuple[int, str, str, str, str | None]
@@ -26,7 +26,7 @@ def read_rows(path: Path) -> Generator[Row, None, None]:
     with open_file(path) as file:
         lines = read_lines(file, MAX_LINE_LENGTH)
         for number, line in enumerate(lines, 1):
-            if not is_filler(line) or line.startswith(("#,", "#;", "#\t")):  # A first column may be called #.
+            if line.strip():
                 read = _json_rows if starts_records(line) else _csv_rows
                 yield from read(itertools.chain([line], lines), number)
 
@@ -50,7 +50,7 @@ def _may_be_a_winner(cell: str) -> bool:
 
 def _json_rows(lines: Iterator[str], start: int) -> Iterator[Row]:
     with_ids = None
-    for line, battle in read_records(lines, MAX_LINE_LENGTH, start=start, quick=from_json):
+    for line, battle in read_json_lines(lines, MAX_LINE_LENGTH, start=start, loads=from_json):
         a, b, winner = battle.get("model_a", 0), battle.get("model_b", 0), battle.get("winner", 0)
         # Most rows are spelt our way and are like the first, and need no closer look.
         if not (type(a) is type(b) is type(winner) is str and (ID_COLUMN in battle) is with_ids):

@@ -1,7 +1,6 @@
 import pytest
 from huggingface_hub import constants
 
-from quantizer.stores import resuming
 from tests.support.hub import running_hub
 from tests.support.models import tiny_model
 
@@ -15,7 +14,7 @@ def hub(tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", cache)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr(resuming, "PAUSES", (0, 0, 0))
+        monkeypatch.setattr("quantizer.stores.hub.RETRIES", {"max_retries": 3, "base_wait_time": 0})
         yield server
 
 

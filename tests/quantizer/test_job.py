@@ -276,7 +276,7 @@ def test_a_failing_dns_is_ridden_out_and_then_given_up_on(hub, tmp_path, monkeyp
 
     close_session()
     failures += [1] * 100
-    with pytest.raises(QuantizerError, match=r"name resolution.* Gave up after 4 tries") as caught:
+    with pytest.raises(QuantizerError, match=r"name resolution.* Check the network") as caught:
         quantize("acme/tiny", tmp_path / "other")
     assert not isinstance(caught.value, BadInput)
 

@@ -7,20 +7,30 @@ import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 import httpx2
-from huggingface_hub import constants, errors, get_session, hf_raise_for_status
-from huggingface_hub.utils import build_hf_headers, validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub import constants, errors, hf_raise_for_status
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    http_backoff,
+    http_stream_backoff,
+    validate_repo_id,
+)
 
 from quantizer.errors import BadInput, QuantizerError
 from quantizer.stores.base import FileInfo, Files, MissingFile
 from quantizer.stores.folder import FolderStore
-from quantizer.stores.resuming import Interruption, Pieces, byte_range, patiently, resuming
+from quantizer.stores.resuming import Interruption, Pieces, byte_range, resuming
 
 TOKEN_REMEDY = "set HF_TOKEN to a token that can read it"
 FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
+RETRIES = {"max_retries": 10, "base_wait_time": 0.25}  # About a minute. After a 429, as long as the Hub says.
+
+
+def _options() -> dict[str, Any]:
+    return RETRIES | {"follow_redirects": True, "timeout": max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)}
 
 
 class HubRepo(Files):
@@ -95,33 +105,35 @@ class HubRepo(Files):
 
         def request(offset: int) -> Pieces:
             span = {"Range": byte_range(offset, stop)} if offset or stop is not None else {}
-            with self._request(address, {"Accept-Encoding": "identity"} | span, name) as answer:
+            headers = self._headers | {"Accept-Encoding": "identity"} | span
+            with (
+                self._explained(name),
+                http_stream_backoff("GET", address, headers=headers, **_options()) as answer,
+            ):
+                hf_raise_for_status(answer)
                 if offset and answer.status_code != 206:
                     raise QuantizerError(f"{self._endpoint} does not serve byte ranges. Check HF_ENDPOINT.")
-                yield from answer.iter_bytes()
+                try:
+                    yield from answer.iter_bytes()
+                except httpx2.TransportError as error:
+                    raise Interruption(f"The download of {name} broke off ({error!r}).") from error
 
         return resuming(request, start)
 
     def _get(self, address: str) -> httpx2.Response:
-        def attempt() -> httpx2.Response:
-            with self._request(address, {}) as answer:
-                answer.read()
-                return answer
-
-        return patiently(attempt)
+        with self._explained():
+            answer = http_backoff("GET", address, headers=self._headers, **_options())
+            hf_raise_for_status(answer)
+            return answer
 
     @contextlib.contextmanager
-    def _request(self, address: str, headers: dict[str, str], name: str = "") -> Iterator[httpx2.Response]:
-        timeout = max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
+    def _explained(self, name: str = "") -> Iterator[None]:
         try:
-            with get_session().stream(
-                "GET", address, headers=self._headers | headers, follow_redirects=True, timeout=timeout
-            ) as answer:
-                hf_raise_for_status(answer)
-                yield answer
+            yield
         except httpx2.TransportError as error:
-            cause = str(error) or type(error).__name__
-            raise Interruption(f"The connection to {self._endpoint} failed ({cause}).") from error
+            raise QuantizerError(
+                f"The connection to {self._endpoint} failed ({error!r}). Check the network."
+            ) from error
         except errors.HfHubHTTPError as error:
             raise self._refusal(error, name) from error
 
@@ -131,8 +143,6 @@ class HubRepo(Files):
             return BadInput(
                 f"{self.url} is gated: accept its terms at {self._endpoint}/{self.url} and {TOKEN_REMEDY}."
             )
-        if status >= 500 or status in (408, 429):
-            return Interruption(f"{self._endpoint} answered {status} for {self.url}.")
         if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403):
             return BadInput(
                 f"{self.url} does not exist on the Hub, or is private: check its spelling, or {TOKEN_REMEDY}."

@@ -1,10 +1,9 @@
-"""Riding out dropped connections, failed DNS look-ups and busy servers."""
+"""Going on with a download that broke off. huggingface_hub and botocore retry only the request itself."""
 
 import io
 import logging
-import time
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, BinaryIO
 
 from quantizer.errors import QuantizerError
 
@@ -13,28 +12,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Seconds between tries that bring no progress: about a minute in all.
-PAUSES = (0.1, 0.5, 1, 2, 4, 8, 15, 15, 15)
+TRIES_WITHOUT_PROGRESS = 3
 
-T = TypeVar("T")
 Pieces = Generator[bytes, None, None]
 
 
 class Interruption(QuantizerError):
-    """The network or the server failed in a way that usually passes."""
-
-
-def patiently(action: Callable[[], T]) -> T:
-    for pause in PAUSES:
-        try:
-            return action()
-        except Interruption as error:
-            log.warning("%s Trying again in %g s.", error, pause)
-            time.sleep(pause)
-    try:
-        return action()
-    except Interruption as error:
-        raise QuantizerError(f"{error} Gave up after {len(PAUSES) + 1} tries: check the network.") from error
+    """The connection failed after the server had begun to answer."""
 
 
 def resuming(request: Callable[[int], Pieces], start: int) -> BinaryIO:
@@ -46,7 +30,7 @@ class _Resuming(io.RawIOBase):
     def __init__(self, request: Callable[[int], Pieces], start: int) -> None:
         self._request = request
         self._offset = start
-        self._pieces: Pieces | None = None
+        self._pieces = request(start)
         self._unread = memoryview(b"")
 
     def readable(self) -> bool:
@@ -54,22 +38,25 @@ class _Resuming(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         if not self._unread:
-            self._unread = memoryview(patiently(self._next_piece))
+            self._unread = memoryview(self._next_piece())
             self._offset += len(self._unread)
         target = memoryview(buffer)
         count = min(len(target), len(self._unread))
         target[:count], self._unread = self._unread[:count], self._unread[count:]
         return count
 
-    def _next_piece(self) -> bytes:
-        pieces, self._pieces = self._pieces or self._request(self._offset), None
-        piece = next(pieces, b"")
-        self._pieces = pieces
-        return piece
+    def _next_piece(self, tries: int = TRIES_WITHOUT_PROGRESS) -> bytes:
+        try:
+            return next(self._pieces, b"")
+        except Interruption as error:
+            if not tries:
+                raise
+            log.warning("%s Going on from byte %d.", error, self._offset)
+        self._pieces = self._request(self._offset)
+        return self._next_piece(tries - 1)
 
     def close(self) -> None:
-        if self._pieces:
-            self._pieces.close()
+        self._pieces.close()
         super().close()
 
 

@@ -12,7 +12,7 @@ from botocore.config import Config
 
 from quantizer.errors import BadInput, QuantizerError
 from quantizer.stores.base import PIECE_BYTES, Bytes, FileInfo, MissingFile, Store, Writer
-from quantizer.stores.resuming import Interruption, Pieces, byte_range, patiently, resuming
+from quantizer.stores.resuming import Interruption, Pieces, byte_range, resuming
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -25,7 +25,7 @@ NETWORK_ERRORS = (
     exceptions.IncompleteReadError,
     urllib3.exceptions.HTTPError,
 )
-PASSING_CODES = ("RequestTimeout", "SlowDown", "ConditionalRequestConflict", "BadDigest")
+CLIENT_CONFIG = Config(max_pool_connections=64, retries={"max_attempts": 7})  # Retries for about a minute.
 
 
 class ConditionFailed(QuantizerError):
@@ -48,14 +48,12 @@ class S3Store(Store):
         self.prefix = f"{prefix.strip('/')}/".lstrip("/")
         self.url = f"s3://{bucket}/{self.prefix}"
         with self._explained():
-            self.client = client or boto3.Session().client("s3", config=Config(max_pool_connections=64))
+            self.client = client or boto3.Session().client("s3", config=CLIENT_CONFIG)
+        self.client.meta.events.register("needs-retry.s3", _pause_after_conflict, unique_id=__name__)  # type: ignore[arg-type]
 
     def call(self, operation: Callable[..., Any], **arguments: Any) -> Any:
-        def attempt() -> Any:
-            with self._explained():
-                return operation(Bucket=self.bucket, **arguments)
-
-        return patiently(attempt)
+        with self._explained():
+            return operation(Bucket=self.bucket, **arguments)
 
     def list(self, *, recursive: bool = True) -> dict[str, FileInfo]:
         found = {}
@@ -76,11 +74,11 @@ class S3Store(Store):
             try:
                 with self._explained(name):
                     answer = self.client.get_object(Bucket=self.bucket, Key=self.prefix + name, **conditions)
-                    conditions["IfMatch"] = answer["ETag"]
-                    with contextlib.closing(answer["Body"]) as body:
-                        yield from body.iter_chunks(PIECE_BYTES)
             except ConditionFailed:
                 raise self.changed(name) from None
+            conditions["IfMatch"] = answer["ETag"]
+            with self._explained(name, Interruption), contextlib.closing(answer["Body"]) as body:
+                yield from body.iter_chunks(PIECE_BYTES)
 
         return resuming(request, start)
 
@@ -121,11 +119,13 @@ class S3Store(Store):
         return self.call(lambda **given: paginator.paginate(**given).build_full_result(), **arguments)
 
     @contextlib.contextmanager
-    def _explained(self, name: str = "such file") -> Iterator[None]:
+    def _explained(
+        self, name: str = "such file", failure: type[QuantizerError] = QuantizerError
+    ) -> Iterator[None]:
         try:
             yield
         except NETWORK_ERRORS as error:
-            raise Interruption(f"The connection to {self.url} failed ({error}).") from error
+            raise failure(f"The connection to {self.url} failed ({error}). Check the network.") from error
         except exceptions.ParamValidationError as error:
             raise BadInput(f"{self.url} is not a valid S3 address. Write s3://bucket/prefix.") from error
         except exceptions.BotoCoreError as error:
@@ -147,10 +147,13 @@ class S3Store(Store):
         message = f"S3 answered {status} {code} for {self.url}."
         if status == 404:
             return MissingFile(f"{self.url} has no {name} ({code}).")
-        if kind := {412: ConditionFailed, 501: Unimplemented}.get(status):
-            return kind(message)
-        passing = status >= 500 or status == 429 or code in PASSING_CODES
-        return Interruption(message) if passing else QuantizerError(message)
+        return {412: ConditionFailed, 501: Unimplemented}.get(status, QuantizerError)(message)
+
+
+def _pause_after_conflict(response: Any, attempts: int, **_: Any) -> float | None:
+    """S3 asks the loser of two simultaneous conditional writes to try again, which botocore does not do."""
+    is_conflict = response and response[1].get("Error", {}).get("Code") == "ConditionalRequestConflict"
+    return 0.5 if is_conflict and attempts < 5 else None
 
 
 class S3Writer(Writer):

@@ -16,7 +16,11 @@ ENCODINGS = (
 )
 _BLOCK_BYTES = 1 << 20
 # chardet takes these for text, and they would then pass for calibration text.
-_NOT_PLAIN_TEXT = {b"{\\rtf": "rich text", b"version https://git-lfs": "a Git LFS pointer", b"\x1f\x8b": "compressed"}
+_NOT_PLAIN_TEXT = {
+    b"{\\rtf": "rich text",
+    b"version https://git-lfs": "a Git LFS pointer",
+    b"\x1f\x8b": "compressed",
+}
 
 
 class BadText(ValueError):

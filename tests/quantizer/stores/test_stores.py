@@ -1,9 +1,11 @@
 import dataclasses
 import os
 import random
+from types import SimpleNamespace
 
 import httpx2
 import pytest
+from botocore.awsrequest import AWSResponse
 
 from quantizer.errors import BadInput, QuantizerError
 from quantizer.stores import open_store
@@ -136,3 +138,24 @@ def test_a_missing_bucket_and_a_wrong_key_are_bad_input(s3_url, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
     with pytest.raises(BadInput, match=r"denies access .*SignatureDoesNotMatch"):
         open_store(s3_url).list()
+
+
+@pytest.mark.servers
+def test_a_conditional_write_that_s3_asks_to_repeat_is_repeated(s3_url):
+    store, answers = open_store(s3_url), [b"<Error><Code>ConditionalRequestConflict</Code></Error>"]
+
+    def conflict(request, **_):
+        body = SimpleNamespace(stream=lambda: [answers.pop()])
+        return AWSResponse(request.url, 409, {}, body) if answers else None
+
+    store.client.meta.events.register("before-send.s3.PutObject", conflict)
+    assert store.write("claim", b"ours", replace=False)
+    assert (store.read("claim"), answers) == (b"ours", [])
+
+
+def test_a_download_that_breaks_off_without_progress_is_given_up(hub):
+    hub.drops, hub.drop_after = 100, 0
+
+    with pytest.raises(QuantizerError, match="broke off"):
+        HubRepo("acme/tiny").read("model-00001-of-00003.safetensors")
+    assert hub.drops == 96

@@ -20,11 +20,11 @@ from fastapi.testclient import TestClient
 
 from benchmarks.ratings_speed import write_battles
 from modelyard.db.tables import submissions
+from modelyard.lifecycle.dispatch import Runs
 from modelyard.lifecycle.scheduled_pass import plan
 from modelyard.ranking.ratings.stored import rate_all
 from modelyard.submissions.status import Status, change_status
 from modelyard.web.app import create_app
-from modelyard.web.operations import Runs, airflows_runs
 from tests.support.battles import import_file, on_record
 from tests.support.deployed import deployed
 from tests.support.installations import quick_installation
@@ -126,8 +126,8 @@ def main():
             for target in targets:
                 add_profile(installation, old, target, profile_at(2), day=7 * week)
         change_status(installation.database, old, Status.INACTIVE, "It has no stand-in to answer for it.")
-        app, runs = create_app(lambda: None, lambda: installation), mock.Mock(Runs)
-        app.dependency_overrides[airflows_runs] = lambda: runs
+        runs = mock.Mock(Runs)
+        app = create_app(lambda: None, lambda: installation, runs)
         http, found = TestClient(app), {}
         for name, milliseconds in timings(http, old, serving):
             found.setdefault(name, []).append(milliseconds)

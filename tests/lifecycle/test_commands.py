@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
-from modelyard.cli import connection
+from modelyard.cli import api
 from modelyard.cli.main import app
 from modelyard.errors import BadInput
 from modelyard.lifecycle import names, stopping
@@ -119,7 +119,7 @@ def test_a_list_is_read_from_an_airflow_page_by_page(run, yard, monkeypatch):
     here, server = run("names", "--json"), FastAPI()
     server.mount(PREFIX, create_app(lambda: None, lambda: yard.installation))
     monkeypatch.setattr(httpx, "Client", lambda **_: TestClient(server))
-    monkeypatch.setattr(connection, "_PAGE", 2)
+    monkeypatch.setattr(api, "_PAGE", 2)
     monkeypatch.setenv("MODELYARD_AIRFLOW_TOKEN", "any")
     assert run("names", "--url", "http://127.0.0.1", "--json") == here
     assert [each["name"] for each in here] == [*"abc"]

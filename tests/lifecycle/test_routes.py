@@ -16,7 +16,6 @@ from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.status import WrongStatus
 from modelyard.submissions.submissions import Run
 from modelyard.web.app import create_app
-from modelyard.web.operations import airflows_runs
 from tests.lifecycle.yard import Yard
 from tests.support.installations import job_for, quick_installation, submitted
 
@@ -50,9 +49,7 @@ def runs():
 
 @pytest.fixture
 def http(yard, runs):
-    app = create_app(lambda: None, lambda: yard.installation)
-    app.dependency_overrides[airflows_runs] = lambda: runs
-    return TestClient(app)
+    return TestClient(create_app(lambda: None, lambda: yard.installation, runs))
 
 
 def post(http, submission_id, action, **body):

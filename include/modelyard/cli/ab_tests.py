@@ -1,16 +1,13 @@
 """`modelyard ab-test add`, `list` and `end`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from modelyard.cli.connection import AirflowUrl, ask, ask_for_all, route
+from modelyard.cli.connection import AirflowUrl, api_to_act_on
 from modelyard.cli.output import Json, print_change, print_list
 from modelyard.lifecycle.requests import AbTest, check_name, parse
 from modelyard.submissions.figures import moment
-
-if TYPE_CHECKING:
-    from modelyard.installation import Installation
 
 ab_test = typer.Typer(help="The queue of A/B tests, which protect their models.", no_args_is_help=True)
 
@@ -32,41 +29,22 @@ def add(
     test = parse(
         AbTest, name=check_name(name), submissions=submissions, hours=hours, deactivate=deactivate or []
     )
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle.scheduled_pass import add_test
-
-        return add_test(installation, test)
-
-    print_change(ask(url, "POST", route("ab-tests"), here, test), _line, as_json)
+    with api_to_act_on(url) as api:
+        print_change(api.call("POST", "ab-tests", body=test), _line, as_json)
 
 
 @ab_test.command("end")
 def end(name: TestName, url: AirflowUrl = None, as_json: Json = False) -> None:
     """End a test now, or take it out of the queue."""
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle.scheduled_pass import end_test
-        from modelyard.lifecycle.stopping import clean_up
-
-        ended = end_test(installation, name)
-        for submission_id in ended.deactivated:
-            clean_up(installation, submission_id)
-        return ended
-
-    print_change(ask(url, "POST", route("ab-tests", check_name(name), "end"), here), _line, as_json)
+    with api_to_act_on(url) as api:
+        print_change(api.call("POST", "ab-tests", check_name(name), "end"), _line, as_json)
 
 
 @ab_test.command("list")
 def list_tests(url: AirflowUrl = None, as_json: Json = False) -> None:
     """List the tests, newest first."""
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle.ab_tests import page
-
-        return page(installation.database)
-
-    found = ask_for_all(url, route("ab-tests"), "ab_tests", here)
+    with api_to_act_on(url) as api:
+        found = api.read_all("ab-tests", "ab_tests")["ab_tests"]
     hint = "No A/B tests yet. Try `modelyard ab-test add NAME ID ID --hours 24`."
     print_list(found, _line, as_json, if_empty=hint)
 

@@ -1,11 +1,10 @@
 """`modelyard battles import`."""
 
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from modelyard.cli.connection import installation_with_records
+from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.output import Json, console, print_json
 from modelyard.cli.ratings import BattlesFile, warn_of_groups
 
@@ -17,28 +16,19 @@ def import_file(
     file: BattlesFile,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and count, and store nothing.")] = False,
     as_new: Annotated[
-        bool,
-        typer.Option(
-            "--as-new", help="Store a file that only resembles an earlier one. An equal one needs battle_id."
-        ),
+        bool, typer.Option("--as-new", help="Store battles that cannot be told from earlier imports.")
     ] = False,
+    url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """Store a file of battles between submissions, and rate again. Importing it twice adds nothing."""
-    from modelyard.ranking.battles import submission_ids
-    from modelyard.ranking.files.reader import read_battles
-    from modelyard.ranking.imports import import_battles
-    from modelyard.ranking.ratings.stored import rate_all
-
-    installation = installation_with_records()
-    found = read_battles(file, known=submission_ids(installation.database))
-    imported = import_battles(
-        installation.database, found, installation.settings.ratings, as_new=as_new, dry_run=dry_run
-    )
-    if not dry_run:
-        warn_of_groups(len(rate_all(installation.database, installation.settings.ratings).groups))
+    with api_with_records(url) as api:
+        imported = api.upload("/api/battles/import", file, dry_run=dry_run, as_new=as_new)
+    warn_of_groups(imported.pop("rating_groups") or 0)
     if as_json:
-        print_json(asdict(imported))
+        print_json(imported)
     else:
         added = "that would be added" if dry_run else "added"
-        console.print(f"Battles {added}: {imported.added:,}. Already stored: {imported.already_stored:,}.")
+        console.print(
+            f"Battles {added}: {imported['added']:,}. Already stored: {imported['already_stored']:,}."
+        )

@@ -1,6 +1,5 @@
 """`modelyard chat`: talk to a deployed model."""
 
-import asyncio
 import contextlib
 import re
 import sys
@@ -11,17 +10,17 @@ from pydantic import ValidationError
 from typer import Argument, Option
 
 from modelyard.chat.conversation import MAX_BYTES, Conversation, Reply
-from modelyard.cli.connection import installation_with_records
+from modelyard.cli.api import Api
+from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.output import Json, console, print_json, progress
-from modelyard.errors import BadInput, ModelyardError
+from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
 from modelyard.reading import blaming, read_stream
+from modelyard.submissions import ids
 from modelyard.typed import explain
 from quantizer.text.decoding import read_lines
 
 if TYPE_CHECKING:
     from io import BufferedReader
-
-    from modelyard.chat.path import Chat
 
 _BLANK = Conversation()
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -34,11 +33,10 @@ def chat(
     prompt: Annotated[str, Option(help="The scene.")] = _BLANK.prompt,
     bot_name: Annotated[str, Option(help="The bot's name in the formatter.")] = _BLANK.bot_name,
     user_name: Annotated[str, Option(help="Your name in the formatter.")] = _BLANK.user_name,
+    url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """Talk to a deployed model, a message a line. With --json, send one message and see every candidate."""
-    from modelyard.chat.opening import open_for_user
-
     try:
         start = Conversation(memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
     except ValidationError as error:
@@ -49,21 +47,22 @@ def chat(
         )
     if message is not None and not message.strip():
         raise BadInput("There is no message to send. Give one with --message.")
-    model = open_for_user(installation_with_records(), submission_id)
-    if message is None:
-        _converse(model, start)
-    elif as_json:
-        print_json(_exchange(model, start, message)[1].model_dump())
-    else:
-        _show(_exchange(model, start, message)[1].model_output)
+    with api_with_records(url) as api:
+        if message is None:
+            api.find(ids.as_typed(submission_id))  # A wrong id is refused before the first line is typed.
+            _converse(api, submission_id, start)
+        elif as_json:
+            print_json(_exchange(api, submission_id, start, message)[1])
+        else:
+            _show(_exchange(api, submission_id, start, message)[1].model_output)
 
 
-def _converse(model: "Chat", conversation: Conversation) -> None:
+def _converse(api: Api, model: str, conversation: Conversation) -> None:
     for line in _lines(conversation.user_name):
         try:
-            conversation, reply = _exchange(model, conversation, line)
+            conversation, reply = _exchange(api, model, conversation, line)
         except ModelyardError as error:
-            if not sys.stdin.isatty():
+            if isinstance(error, Missing | Conflict) or not sys.stdin.isatty():
                 raise
             progress.print(f"Not sent: {error}")  # The chat so far is kept for another try.
         else:
@@ -86,12 +85,12 @@ def _piped() -> Iterator[str]:
         yield from read_lines(cast("BufferedReader", sys.stdin.buffer), MAX_BYTES)
 
 
-def _exchange(model: "Chat", before: Conversation, message: str) -> tuple[Conversation, Reply]:
+def _exchange(api: Api, model: str, before: Conversation, message: str) -> tuple[Conversation, Reply]:
     try:
         asked = before.followed_by(before.user_name, message)
     except ValidationError as error:
         raise BadInput(explain(error)) from None
-    reply = asyncio.run(model.reply(asked))
+    reply = Reply(**api.call("POST", "submissions", model, "chat", body=asked))
     return asked.followed_by(asked.bot_name, reply.model_output), reply
 
 

@@ -1,23 +1,21 @@
-"""Whether a command goes through an Airflow's routes, or works on this machine's own records."""
+"""Whether a command calls the routes of a running Airflow, or the same routes in its own process."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import quote
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from pydantic_core import to_jsonable_python
 
+from modelyard.cli.api import AirflowApi, Api
 from modelyard.cli.output import warn
 from modelyard.errors import BadInput
 from modelyard.orchestration.rest_client import Airflow
 from modelyard.orchestration.standalone.login import saved_login
-from modelyard.settings.schema import load_settings
+from modelyard.settings.schema import Settings, load_settings
 from modelyard.settings.sources import variable
 
 if TYPE_CHECKING:
     from modelyard.installation import Installation
-
-_PAGE = 500
 
 AirflowUrl = Annotated[
     str | None, typer.Option("--url", help="Airflow's address. By default airflow_url, or else that of `up`.")
@@ -25,16 +23,13 @@ AirflowUrl = Annotated[
 
 
 def connect(url: str | None) -> Airflow:
-    """Credentials come from variables only, so that they are in no shell history or process list."""
     settings = load_settings()
     url, local = url or settings.airflow_url, saved_login(settings)
     if not (url := url or (local.url if local else "")):
         raise BadInput("There is no Airflow to talk to. Run `modelyard up`, or name one with --url.")
     if not url.startswith(("http://", "https://")) or "@" in url:
         raise BadInput("Airflow's URL should look like https://airflow.example.com, with no login in it.")
-    given = {
-        name: variable(f"MODELYARD_AIRFLOW_{name.upper()}") for name in ("token", "username", "password")
-    }
+    given = _credentials()
     if local and url.rstrip("/") == local.url and not any(given.values()):
         given |= {"username": local.username, "password": local.password}
     return Airflow(
@@ -42,46 +37,59 @@ def connect(url: str | None) -> Airflow:
     )
 
 
-def running_airflow(url: str | None) -> Airflow | None:
-    """The one that is named or configured, or else that of `modelyard up` if it is still there."""
+@contextlib.contextmanager
+def api_to_act_on(url: str | None) -> Iterator[Api]:
+    """An Airflow that is named or up carries out the work. Without one, this machine does."""
     settings = load_settings()
-    if not (url or settings.airflow_url):
-        if not saved_login(settings):
-            return None
-        from modelyard.orchestration.standalone.server import is_up
-
-        if not is_up(settings):
-            return None
-    return connect(url)
+    if url or settings.airflow_url or _is_up(settings):
+        with connect(url) as airflow:
+            yield AirflowApi(airflow)
+    else:
+        yield _in_process(installation_to_act_on())
 
 
-def route(*parts: str) -> str:
-    return "/modelyard/api/" + "/".join(quote(part, safe="") for part in parts)
+@contextlib.contextmanager
+def api_with_records(url: str | None) -> Iterator[Api]:
+    """For commands that start no run. A shared database that the settings name needs no Airflow or login."""
+    settings = load_settings()
+    local = saved_login(settings)
+    elsewhere = settings.airflow_url.rstrip("/") not in ("", local and local.url)
+    wrong_database = elsewhere and settings.database_url.startswith("sqlite")
+    if url or (wrong_database and any(_credentials().values())):
+        with connect(url) as airflow:
+            yield AirflowApi(airflow)
+        return
+    from modelyard.installation import Installation
+
+    api = _in_process(Installation.load())
+    if wrong_database:
+        message = (
+            f"This machine's database is not that of {settings.airflow_url}. Set MODELYARD_DATABASE_URL, or log "
+            "in with MODELYARD_AIRFLOW_TOKEN, or MODELYARD_AIRFLOW_USERNAME and MODELYARD_AIRFLOW_PASSWORD."
+        )
+        if not api.call("GET", "submissions", limit=1)["total"]:
+            raise BadInput(message)
+        warn(message)
+    yield api
 
 
-def ask(
-    url: str | None, method: str, path: str, here: Callable[["Installation"], Any], body: Any = None
-) -> Any:
-    """The route's JSON, or the same from `here` when no Airflow runs."""
-    if airflow := running_airflow(url):
-        with airflow:
-            return airflow.request(method, path, json=to_jsonable_python(body))
-    return _answer_here(here)
+def _credentials() -> dict[str, str | None]:
+    """From variables only, so that they are in no shell history or process list."""
+    return {name: variable(f"MODELYARD_AIRFLOW_{name.upper()}") for name in ("token", "username", "password")}
 
 
-def ask_for_all(url: str | None, path: str, key: str, here: Callable[["Installation"], Any]) -> list[Any]:
-    """The list `key` from every page of a route, or from `here` when no Airflow runs."""
-    if not (airflow := running_airflow(url)):
-        return list(_answer_here(here)[key])
-    found: list[Any] = []
-    with airflow:
-        while page := airflow.request("GET", path, params={"limit": _PAGE, "offset": len(found)})[key]:
-            found += page
-    return found
+def _is_up(settings: Settings) -> bool:
+    if not saved_login(settings):
+        return False
+    from modelyard.orchestration.standalone.server import is_up
+
+    return is_up(settings)
 
 
-def _answer_here(here: Callable[["Installation"], Any]) -> Any:
-    return to_jsonable_python(here(installation_to_act_on()))
+def _in_process(installation: "Installation") -> Api:
+    from modelyard.cli.in_process import InProcessApi
+
+    return InProcessApi(installation)
 
 
 def installation_to_act_on() -> "Installation":
@@ -96,23 +104,4 @@ def installation_to_act_on() -> "Installation":
             "its submissions. Unset database_url to work on this machine, or name the cluster's Airflow "
             "with MODELYARD_AIRFLOW_URL."
         )
-    return installation
-
-
-def installation_with_records() -> "Installation":
-    """For commands that read the database itself, which must not pass the one here off as a remote's."""
-    from modelyard.installation import Installation
-    from modelyard.submissions.records import count_records
-
-    installation = Installation.load()
-    settings, local = installation.settings, saved_login(installation.settings)
-    elsewhere = settings.airflow_url.rstrip("/") not in ("", local and local.url)
-    if elsewhere and settings.database_url.startswith("sqlite"):
-        message = (
-            f"This command reads the database, and this machine's is not that of {settings.airflow_url}. "
-            "Set MODELYARD_DATABASE_URL, or use the pages and routes there."
-        )
-        if not count_records(installation.database):
-            raise BadInput(message)
-        warn(message)
     return installation

@@ -29,6 +29,7 @@ from modelyard.cli import (
 )
 from modelyard.cli.output import console, progress
 from modelyard.errors import BadInput, ModelyardError
+from modelyard.lifecycle.requests import DESCRIPTIONS
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -46,10 +47,7 @@ PANELS: dict[str, dict[str, Any]] = {
     "Lifecycle": {
         "protect": operations.protect,
         "unprotect": operations.unprotect,
-        "deactivate": operations.deactivate,
-        "redeploy": operations.redeploy,
-        "teardown": operations.teardown,
-        "cancel": operations.cancel,
+        **{action.value: operations.command_for(action) for action in DESCRIPTIONS},
         "resubmit": operations.resubmit,
         "add-target": operations.add_target,
         "lifecycle": lifecycle.lifecycle,

@@ -1,16 +1,13 @@
 """`modelyard promote`, `rollback`, `unpromote` and `names`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from modelyard.cli.connection import AirflowUrl, ask, ask_for_all, route
+from modelyard.cli.connection import AirflowUrl, api_to_act_on
 from modelyard.cli.output import Json, console, print_change, print_json, print_list
 from modelyard.cli.records import SubmissionId
 from modelyard.lifecycle.requests import Promotion, check_name, parse
-
-if TYPE_CHECKING:
-    from modelyard.installation import Installation
 
 _ABOUT_NAME = "What applications give the gateway as their model."
 Name = Annotated[str, typer.Argument(help=_ABOUT_NAME)]
@@ -23,36 +20,21 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Point a stable name in the gateway at a serving submission, and protect it."""
-    wish = parse(Promotion, submission_id=submission_id)
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle import names
-
-        return names.promote(installation.database, name, wish.submission_id, installation.settings.lifecycle)
-
-    print_change(ask(url, "PUT", route("names", check_name(name)), here, wish), _line, as_json)
+    promotion = parse(Promotion, submission_id=submission_id)
+    with api_to_act_on(url) as api:
+        print_change(api.call("PUT", "names", check_name(name), body=promotion), _line, as_json)
 
 
 def rollback(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None:
     """Point a name back at the submission that it had before its last promotion."""
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle import names
-
-        return names.roll_back(installation.database, name, installation.settings.lifecycle)
-
-    print_change(ask(url, "POST", route("names", check_name(name), "rollback"), here), _line, as_json)
+    with api_to_act_on(url) as api:
+        print_change(api.call("POST", "names", check_name(name), "rollback"), _line, as_json)
 
 
 def unpromote(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None:
     """Remove a name from the gateway."""
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle import names
-
-        return names.unpromote(installation.database, name, installation.settings.lifecycle)
-
-    answer = ask(url, "DELETE", route("names", check_name(name)), here)
+    with api_to_act_on(url) as api:
+        answer = api.call("DELETE", "names", check_name(name))
     if as_json:
         print_json(answer)
     else:
@@ -61,13 +43,8 @@ def unpromote(name: Name, url: AirflowUrl = None, as_json: Json = False) -> None
 
 def list_names(url: AirflowUrl = None, as_json: Json = False) -> None:
     """List the promoted names."""
-
-    def here(installation: "Installation") -> object:
-        from modelyard.lifecycle import names
-
-        return names.page(installation.database)
-
-    found = ask_for_all(url, route("names"), "names", here)
+    with api_to_act_on(url) as api:
+        found = api.read_all("names", "names")["names"]
     print_list(found, _line, as_json, if_empty="No names yet. Try `modelyard promote ID --as NAME`.")
 
 

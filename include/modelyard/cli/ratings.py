@@ -7,17 +7,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ValidationError
 from rich import box
 from rich.table import Table
 from typer import Argument, Option
 
-from modelyard.cli.connection import installation_with_records
-from modelyard.cli.formats import Format, encode, format_for_stdout, format_of
+from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.output import Json, console, print_json, printable, progress, warn, write_file
 from modelyard.errors import BadInput
+from modelyard.submissions.exports import Format, encode
 from modelyard.submissions.figures import number
-from modelyard.typed import explain, suggest
+from modelyard.typed import suggest
 
 BattlesFile = Annotated[Path, Argument(help="CSV or JSON Lines with model_a, model_b and winner.")]
 PrintAs = Annotated[
@@ -40,10 +39,15 @@ def rate(
     from modelyard.ranking.files.reader import read_battles
     from modelyard.ranking.ratings import scale
 
-    kind = format_for_stdout(kind, as_json)
+    kind = _format_for_stdout(kind, as_json)
     tally = read_battles(file).tally()
     ratings = scale.rate(tally, dict(_anchor(text, tally.models) for text in anchor or ()))
-    _show([asdict(row) for row in ratings.rows], scale.Rating, len(ratings.groups), kind)
+    rows = [asdict(row) for row in ratings.rows]
+    if kind:
+        sys.stdout.buffer.write(encode(rows, scale.Rating, kind))
+    else:
+        console.print(_table(rows, len(ratings.groups)))
+    warn_of_groups(len(ratings.groups))
 
 
 def leaderboard(
@@ -51,21 +55,27 @@ def leaderboard(
     search: Annotated[str, Option(help="Text in the id, name, repo or developer.")] = "",
     limit: Annotated[int, Option(help="The most rows to show.")] = 100,
     kind: PrintAs = None,
+    url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """Show the submissions, best first, as they were last rated."""
-    from modelyard.ranking import leaderboard as records
+    kind = _format_for_stdout(kind, as_json)
+    with api_with_records(url) as api:
+        board = api.read_all("leaderboard", "submissions", limit, status=status, search=search)
+    rows = board["submissions"]
+    if kind in (Format.CSV, Format.PARQUET):
+        from modelyard.ranking.leaderboard import Entry
 
-    kind, status = format_for_stdout(kind, as_json), status.lower() if status else None
-    try:
-        query = records.Query.model_validate({"status": status, "search": search, "limit": limit})
-    except ValidationError as error:
-        raise BadInput(f"--{explain(error)}") from None
-    page = records.leaderboard(installation_with_records().database, query)
-    rows = [row.model_dump(mode="json") for row in page.submissions]
-    _show(rows, records.Entry, page.rating_groups, kind)
-    if page.total > len(page.submissions):
-        progress.print(f"These are {len(page.submissions):,} of {page.total:,}. Raise --limit for more.")
+        sys.stdout.buffer.write(encode(rows, Entry, kind))
+    elif kind:
+        print_json(rows)
+    elif rows:
+        console.print(_table(rows, board["rating_groups"]))
+    else:
+        progress.print("There are no submissions to show.")
+    warn_of_groups(board["rating_groups"])
+    if board["total"] > len(rows):
+        progress.print(f"These are {len(rows):,} of {board['total']:,}. Raise --limit for more.")
 
 
 def export(
@@ -73,22 +83,37 @@ def export(
     kind: Annotated[
         Format | None, Option("--format", help="By default the file's suffix, or CSV.", case_sensitive=False)
     ] = None,
+    url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """Write every submission's record, with its rank and Pareto mark."""
-    from modelyard.ranking.leaderboard import RankedSummary, ranked_records
-
-    kind = (kind or format_of(file)) if file else (format_for_stdout(kind, as_json) or Format.CSV)
-    records = ranked_records(installation_with_records().database)
-    data = encode([record.model_dump(mode="json") for record in records], RankedSummary, kind)
+    kind = (kind or _format_of(file)) if file else (_format_for_stdout(kind, as_json) or Format.CSV)
+    with api_with_records(url) as api:
+        answer = api.send("GET", "/api/export", params={"format": kind})
     if file is None:
-        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.write(answer.content)
         return
-    write_file(file, data)
+    write_file(file, answer.content)
+    count = int(answer.headers["X-Total-Count"])
     if as_json:
-        print_json({"file": str(file), "records": len(records)})
+        print_json({"file": str(file), "records": count})
     else:
-        progress.print(f"Records written to {file}: {len(records):,}.", soft_wrap=True)
+        progress.print(f"Records written to {file}: {count:,}.", soft_wrap=True)
+
+
+def _format_for_stdout(asked: Format | None, as_json: bool) -> Format | None:
+    if as_json and asked not in (None, Format.JSON):
+        raise BadInput(f"--json and --format {asked} disagree. Leave one out.")
+    if asked is Format.PARQUET and sys.stdout.isatty():
+        raise BadInput("Parquet is not text. Send it to a file.")
+    return Format.JSON if as_json else asked
+
+
+def _format_of(file: Path) -> Format:
+    try:
+        return Format(file.suffix[1:].lower())
+    except ValueError:
+        raise BadInput(f"{file} should end in .csv, .json or .parquet. Or give --format.") from None
 
 
 def _anchor(text: str, models: Collection[str]) -> tuple[str, float]:
@@ -110,16 +135,6 @@ def warn_of_groups(groups: int) -> None:
             f"Warning: the models fall into {groups} groups that never met. Compare ratings only within a "
             "group, or add battles between them."
         )
-
-
-def _show(rows: Sequence[dict[str, Any]], row_type: type, groups: int, kind: Format | None) -> None:
-    if kind:
-        sys.stdout.buffer.write(encode(rows, row_type, kind))
-    elif rows:
-        console.print(_table(rows, groups))
-    else:
-        progress.print("There are no submissions to show.")
-    warn_of_groups(groups)
 
 
 def _table(rows: Sequence[dict[str, Any]], groups: int) -> Table:

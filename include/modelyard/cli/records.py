@@ -8,14 +8,13 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from modelyard.cli.connection import installation_with_records
+from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.output import Json, console, print_json, progress, write_file
 from modelyard.cli.summary import STATUS_STYLES, summary
-from modelyard.errors import BadInput
+from modelyard.settings.schema import load_settings
 from modelyard.submissions import ids
 from modelyard.submissions.figures import number
-from modelyard.submissions.record import Record
-from modelyard.typed import suggest
+from modelyard.submissions.record import Record, Summary
 
 SubmissionId = Annotated[
     str, typer.Argument(metavar="ID", callback=ids.as_typed, help="A submission's id, as `list` shows it.")
@@ -27,15 +26,14 @@ def show(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write its page there, as one self-contained file.")
     ] = None,
+    url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """Show one submission's record."""
-    from modelyard.submissions.records import get_record
-
-    installation = installation_with_records()
-    record = get_record(installation.database, submission_id)
+    with api_with_records(url) as api:
+        record = api.record(submission_id)
     if html:
-        write_page(record, html, installation.settings.airflow_url)
+        write_page(record, html, url or load_settings().airflow_url)
     if as_json:
         print_json(record)
     elif not html:
@@ -52,15 +50,14 @@ def write_page(record: Record, path: Path, airflow_url: str = "") -> None:
 def list_submissions(
     status: Annotated[str | None, typer.Option(help="Only those with this status.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, max=10**9, help="Only the newest so many.")] = None,
+    url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """List the submissions, newest first."""
-    from modelyard.submissions.records import list_records
-    from modelyard.submissions.status import Status
-
-    if status and (status := status.lower()) not in tuple(Status):
-        raise BadInput(f"--status: unknown status {status!r}. {suggest(status, Status)}")
-    records = list_records(installation_with_records().database, status=status, limit=limit)
+    with api_with_records(url) as api:
+        rows = api.read_all("submissions", "submissions", limit, status=status)["submissions"]
+    # A submission that arrives between two pages pushes one onto the next page again.
+    records = list({row["submission_id"]: Summary(**row) for row in rows}.values())
     if as_json:
         print_json(records)
     elif not records:

@@ -30,7 +30,7 @@ def run(
     keep: Annotated[bool, typer.Option("--keep", help="Leave the model serving; `down` stops it.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Take a submission down the whole road now, with no server to start first."""
+    """Run the full pipeline on this machine, with no server to start first."""
     submission = read_submission(file)
     require_airflow()
 
@@ -43,7 +43,7 @@ def run(
         raise ModelyardError("Serving on this machine needs torch. Install Modelyard with its `local` extra.")
     with progress.status(Text(f"Reading {submission.model_repo}")):
         submission_id = take_in(installation, submission, intake_key=secrets.token_hex(16))
-    green = _take_the_road(installation, submission_id, keep=keep)
+    green = _run_pipeline(installation, submission_id, keep=keep)
     record = get_record(installation.database, submission_id)
     page = installation.settings.home / "pages" / f"{submission_id}.html"
     page.parent.mkdir(exist_ok=True)
@@ -53,7 +53,7 @@ def run(
         write_page(record, page)
 
 
-def _take_the_road(installation: "Installation", submission_id: str, *, keep: bool) -> bool:
+def _run_pipeline(installation: "Installation", submission_id: str, *, keep: bool) -> bool:
     """Return whether the run was green. However it ends, nothing but a kept model is left running."""
     from modelyard.lifecycle.stopping import deactivate
     from modelyard.orchestration.standalone.run import log_path, run_dag, settle, why_it_ended

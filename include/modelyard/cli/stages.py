@@ -12,7 +12,9 @@ from modelyard.submissions.record import Record, Stage
 class StageReporter:
     """Prints a line as each stage ends and, on a terminal, a spinner for those under way."""
 
-    def __init__(self) -> None:
+    def __init__(self, run_id: str | None = None) -> None:
+        """With a `run_id`, the stages of other runs are left out."""
+        self._run_id = run_id
         self._spinner = progress.status(Text("Starting Airflow"))
         self._reported: set[tuple[str, str, int]] = set()
 
@@ -25,14 +27,15 @@ class StageReporter:
 
     def update(self, record: Record) -> None:
         running = []
-        for stage in record.stages:
+        stages = [stage for stage in record.stages if self._run_id in (None, stage.run_id)]
+        for stage in stages:
             key = (stage.run_id, stage.stage, stage.attempt)
             if stage.state == "running":
                 running.append(record.status_reason if stage.stage == "wait_for_gpus" else stage.stage)
             elif key not in self._reported:
                 self._reported.add(key)
                 progress.print(_line(stage), soft_wrap=True)
-        if record.stages:
+        if stages:
             self._spinner.update(Text(", ".join(running) or "Waiting for Airflow"))
 
 

@@ -6,18 +6,19 @@ from typing import Annotated, Any
 
 import typer
 
+from modelyard.cli.api import AirflowApi
 from modelyard.cli.connection import AirflowUrl, connect
+from modelyard.cli.markdown import summarize
 from modelyard.cli.output import Json, console, print_json, progress, warn, write_file
-from modelyard.cli.remote import submitting
-from modelyard.cli.remote.gates import Gates
-from modelyard.cli.remote.markdown import summarize
 from modelyard.cli.stages import StageReporter
 from modelyard.cli.summary import finish_with
 from modelyard.cli.validate import SubmissionFile
 from modelyard.errors import BadInput
+from modelyard.orchestration import submitting
 from modelyard.orchestration.rest_client import Airflow
 from modelyard.submissions import ids
 from modelyard.submissions.files import read_submission
+from modelyard.submissions.gates import Gates
 from modelyard.submissions.record import Record
 
 GATE_FAILED = 3
@@ -29,7 +30,7 @@ def _for_ci(text: str, **more: Any) -> Any:
 
 def submit(
     file: SubmissionFile,
-    wait: Annotated[bool, typer.Option("--wait", help="Last until the submission's own run ends.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until the submission's own run ends.")] = False,
     url: AirflowUrl = None,
     idempotency_key: Annotated[
         str | None, _for_ci("A repeat with the same key follows the first submission.", metavar="KEY")
@@ -93,7 +94,7 @@ def _limit(option: str, text: str | None, most: float) -> float | None:
 
 def _baseline(airflow: Airflow, name_or_id: str, targets: list[str]) -> Record:
     """Read before submitting, so that a gate which cannot pass costs no GPU time."""
-    record = submitting.find(airflow, name_or_id)
+    record = AirflowApi(airflow).find(name_or_id)
     profiled = record.newest_profiles
     if not profiled or (targets and targets[0] not in profiled):
         where = f" on {targets[0]}" if targets else ""

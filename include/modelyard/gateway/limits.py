@@ -12,11 +12,15 @@ from modelyard.chat.conversation import MAX_BYTES
 class BodyLimit:
     """Starlette's own is newer than Airflow requires, and its refusal is plain text that names no limit."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, except_for: str | None = None) -> None:
+        """`except_for` is the path of a route that streams its body, and has a limit of its own."""
+        self._app, self._except_for = app, except_for
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if (
+            scope["type"] != "http"
+            or scope["path"].removeprefix(scope.get("root_path", "")) == self._except_for
+        ):
             return await self._app(scope, receive, send)
         declared, received = Headers(scope=scope).get("content-length", ""), 0
 

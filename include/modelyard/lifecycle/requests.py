@@ -28,6 +28,19 @@ class Action(StrEnum):
     CANCEL = "cancel"
 
 
+RESUBMIT = "resubmit"
+BUILDING = (Action.REDEPLOY, Action.ADD_TARGET, RESUBMIT)
+"""The operations that run stages of the pipeline. The others only remove services and files."""
+
+DESCRIPTIONS = {
+    Action.DEACTIVATE: "Remove a model's service, and keep its files.",
+    Action.REDEPLOY: "Serve an inactive or failed submission again.",
+    Action.TEARDOWN: "Remove a model's service and files for good. The record stays.",
+    Action.CANCEL: "Stop a submission that is still pending.",
+}
+"""Of the actions that take nothing but an id, for their commands and routes."""
+
+
 def is_name(text: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text))
 

@@ -1,5 +1,7 @@
 """A small client for Airflow's REST API that logs in again and waits out a restart."""
 
+import re
+import time
 from collections.abc import Callable
 from typing import Any, Self
 from urllib.parse import quote
@@ -8,7 +10,7 @@ import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
 from modelyard.endpoint import is_loopback
-from modelyard.errors import BadInput, ModelyardError
+from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
 
 SUBMIT_DAG = "modelyard_submit"
 
@@ -30,12 +32,11 @@ class Airflow:
     ) -> None:
         self.url = url.rstrip("/")
         try:
-            is_here = is_loopback(
-                httpx.URL(self.url).host
-            )  # A proxy would get the login, and miss the server.
+            # A proxy would get the login, and miss the server.
+            is_here = is_loopback(httpx.URL(self.url).host)
             self._http = httpx.Client(base_url=self.url, timeout=30, trust_env=not is_here)
         except httpx.InvalidURL as error:
-            raise BadInput(f"Airflow's URL is not one: {error}. Mend it.") from None
+            raise BadInput(f"Airflow's URL is not one: {error}. Correct it.") from None
         except ImportError:
             raise BadInput(
                 "The proxy variables name a SOCKS proxy. Install socksio, or unset them."
@@ -57,30 +58,34 @@ class Airflow:
 
     def request(self, method: str, path: str, *, none_on: tuple[int, ...] = (), **options: Any) -> Any:
         """The answer's JSON, or None for a status in `none_on`."""
+        response = self.send(method, path, allow=none_on, **options)
+        return None if response.status_code in none_on else json_of(response)
+
+    def send(
+        self, method: str, path: str, *, allow: tuple[int, ...] = (), retry: bool = True, **options: Any
+    ) -> httpx.Response:
+        """Raise for a failure whose status is not in `allow`."""
+        # A server that never answered is more likely misspelt than restarting.
+        seconds = self._patience_seconds if self._has_answered else min(5, self._patience_seconds)
         retrying = Retrying(
             retry=retry_if_exception_type(Unreachable),
-            # A server that never answered is more likely misspelt than restarting.
-            stop=stop_after_delay(
-                self._patience_seconds if self._has_answered else min(5, self._patience_seconds)
-            ),
+            stop=stop_after_delay(seconds if retry else 0),
             wait=wait_exponential(0.25, max=5),
             before_sleep=self._report_outage,
             reraise=True,
         )
         response = retrying(self._authorized, method, path, options)
-        if response.status_code in none_on:
-            return None
-        if path.startswith("/modelyard/") and response.status_code in (400, 404, 409, 422):
-            raise BadInput(_detail(response))  # Our own routes say what to do.
+        if response.is_success or response.status_code in allow:
+            return response
         if response.status_code == 401:
             raise BadInput(
                 f"Airflow refused the token: {_detail(response)}. Set a new one, or set "
                 "MODELYARD_AIRFLOW_USERNAME and MODELYARD_AIRFLOW_PASSWORD so that it is renewed."
             )
-        if not response.is_success:
-            kind = BadInput if response.status_code in (400, 403, 422) else ModelyardError
-            raise kind(f"Airflow answered {response.status_code} to {method} {path}: {_detail(response)}")
-        return self._json(response)
+        if path.startswith("/modelyard/") and response.status_code != 403:
+            raise_for_refusal(response)
+        kind = BadInput if response.status_code in (400, 403, 422) else ModelyardError
+        raise kind(f"Airflow answered {response.status_code} to {method} {path}: {_detail(response)}")
 
     def is_ready(self) -> bool:
         health = self.request("GET", "/api/v2/monitor/health")
@@ -106,6 +111,18 @@ class Airflow:
     def run_state(self, dag_id: str, run_id: str) -> str | None:
         run = self.run(dag_id, run_id)
         return str(run["state"]) if run else None
+
+    def wait(self, dag_id: str, run_id: str, on_poll: Callable[[], None] = lambda: None) -> bool:
+        """Wait for a run's end, and return whether it was green."""
+        while True:
+            state = self.run_state(dag_id, run_id)
+            on_poll()
+            if state not in ("queued", "running"):
+                return state == "success"
+            time.sleep(1)
+
+    def run_page(self, dag_id: str, run_id: str) -> str:
+        return f"{self.url}/dags/{dag_id}/runs/{run_id}"
 
     def xcom(self, dag_id: str, run_id: str, task_id: str, key: str = "return_value") -> Any:
         path = f"{_run_path(dag_id, run_id)}/taskInstances/{task_id}/xcomEntries/{key}"
@@ -134,7 +151,7 @@ class Airflow:
             raise BadInput(
                 f"{self.url} refused the login ({answer.status_code}). Check the name and password."
             )
-        self._token = self._json(answer)["access_token"]
+        self._token = json_of(answer)["access_token"]
         return self._send(method, path, headers={"Authorization": f"Bearer {self._token}"}, **options)
 
     def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
@@ -142,11 +159,7 @@ class Airflow:
             response = self._http.request(method, path, **options)
         except httpx.TransportError as error:
             raise Unreachable(f"Cannot reach Airflow at {self.url}: {error}") from None
-        # Airflow's own 404 is JSON. Some ingresses give another while they have no backend.
-        not_from_airflow = self._has_answered and "json" not in response.headers.get("content-type", "")
-        if response.status_code in (429, 500, 502, 503, 504) or (
-            response.status_code == 404 and not_from_airflow
-        ):
+        if self._is_outage(response):
             raise Unreachable(f"Airflow at {self.url} answered {response.status_code}: {_detail(response)}")
         if response.has_redirect_location:
             elsewhere = response.headers["location"].partition("?")[0]
@@ -154,13 +167,31 @@ class Airflow:
         self._has_answered = True
         return response
 
-    def _json(self, response: httpx.Response) -> Any:
-        try:
-            return response.json() if response.content else None
-        except ValueError:
-            raise ModelyardError(
-                f"{response.url} did not answer with JSON. Is this Airflow 3, with Modelyard's plugin?"
-            ) from None
+    def _is_outage(self, response: httpx.Response) -> bool:
+        is_json = "json" in response.headers.get("content-type", "")
+        if response.status_code == 404:  # Airflow's is JSON. An ingress with no backend may give another.
+            return self._has_answered and not is_json
+        request = response.request
+        if is_json and request.method != "GET" and "/modelyard/api/" in request.url.path:
+            return False  # Our route has said why it failed, such as a model that does not answer.
+        return response.status_code in (429, 500, 502, 503, 504)
+
+
+def json_of(response: httpx.Response) -> Any:
+    try:
+        return response.json() if response.content else None
+    except ValueError:
+        raise ModelyardError(
+            f"{response.url} did not answer with JSON. Is this Airflow 3, with Modelyard's plugin?"
+        ) from None
+
+
+def raise_for_refusal(response: httpx.Response) -> None:
+    """Raise the error with which one of our own routes answered. Its message already says what to do."""
+    if response.is_error:
+        kind = {404: Missing, 409: Conflict}.get(response.status_code, BadInput)
+        message = re.sub(r"^query\.", "--", _detail(response))  # Options are named as the parameters.
+        raise (kind if response.is_client_error else ModelyardError)(message)
 
 
 def _run_path(dag_id: str, run_id: str) -> str:
@@ -169,6 +200,6 @@ def _run_path(dag_id: str, run_id: str) -> str:
 
 def _detail(response: httpx.Response) -> str:
     try:
-        return str(response.json()["detail"])[:500]
+        return str(response.json()["detail"])[:2000]
     except (ValueError, KeyError, TypeError):
         return response.reason_phrase

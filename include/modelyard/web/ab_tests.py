@@ -3,12 +3,11 @@
 from fastapi import APIRouter
 
 from modelyard.gateway.routes import CurrentInstallation
-from modelyard.lifecycle import ab_tests, operations, scheduled_pass
+from modelyard.lifecycle import ab_tests, dispatch, scheduled_pass
 from modelyard.lifecycle.ab_tests import AbTestPage, AddedAbTest, EndedAbTest
 from modelyard.lifecycle.decisions import AbTestState, StoredAbTest
-from modelyard.lifecycle.requests import OPERATE_DAG, AbTest, Action
-from modelyard.web.operations import CurrentRuns
-from modelyard.web.paging import Limit, Offset
+from modelyard.lifecycle.requests import AbTest
+from modelyard.web.dependencies import CurrentRuns, Limit, Offset
 
 router = APIRouter(prefix="/api/ab-tests", tags=["lifecycle"])
 
@@ -35,9 +34,4 @@ def get_ab_test(installation: CurrentInstallation, name: str) -> StoredAbTest:
 @router.post("/{name}/end")
 def end_ab_test(installation: CurrentInstallation, runs: CurrentRuns, name: str) -> EndedAbTest:
     """Release its models, and deactivate those that it names."""
-    if ab_tests.load(installation.database, name).deactivate:
-        runs.require(OPERATE_DAG)
-    ended = scheduled_pass.end_test(installation, name)
-    for submission_id in ended.deactivated:
-        runs.start(operations.order(Action.DEACTIVATE, submission_id))
-    return ended
+    return dispatch.end_test(installation, runs, name)

@@ -11,6 +11,7 @@ from modelyard.gateway import routes as chat
 from modelyard.gateway.failures import answer_failures
 from modelyard.gateway.limits import BodyLimit
 from modelyard.installation import Installation
+from modelyard.lifecycle.dispatch import Runs
 from modelyard.web import ab_tests, battles, leaderboard, names, operations, submissions
 from modelyard.web.access import refuse_cross_site_changes
 from modelyard.web.pages import routes as pages
@@ -28,8 +29,13 @@ ROUTERS = (
 )
 
 
-def create_app(authorize: Callable[..., object], load_installation: Callable[[], Installation]) -> FastAPI:
-    """`authorize` is a dependency of every route. It does not reach a `mount`, so use none."""
+def create_app(
+    authorize: Callable[..., object], load_installation: Callable[[], Installation], runs: Runs | None = None
+) -> FastAPI:
+    """`authorize` is a dependency of every route. It does not reach a `mount`, so use none.
+
+    Only the operations need `runs`.
+    """
     app = FastAPI(
         title="Modelyard",
         version=__version__,
@@ -38,6 +44,7 @@ def create_app(authorize: Callable[..., object], load_installation: Callable[[],
     )
     # At the first request, so that a mistake in our settings cannot keep Airflow's server from starting.
     app.state.load_installation = functools.cache(load_installation)
+    app.state.runs = runs
     for router in ROUTERS:
         app.include_router(router)
 
@@ -45,6 +52,6 @@ def create_app(authorize: Callable[..., object], load_installation: Callable[[],
     def describe() -> dict[str, Any]:
         return app.openapi() | {"servers": [{"url": "."}]}
 
-    app.add_middleware(BodyLimit)
+    app.add_middleware(BodyLimit, except_for=battles.IMPORT_PATH)
     answer_failures(app, lambda _, message: {"detail": message})
     return app

@@ -1,22 +1,32 @@
-"""Ask for a pair of replies, vote on it, and list what has been decided."""
+"""Ask for a pair of replies, vote on it, list what has been decided, and import files."""
 
 import asyncio
 import functools
+import tempfile
+from collections.abc import AsyncIterator
+from dataclasses import asdict
 from datetime import datetime
+from http import HTTPStatus
+from pathlib import Path
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Path, Query
+import fastapi
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, Field
 
 from modelyard.chat.conversation import Conversation
 from modelyard.chat.opening import open_chat
+from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation
 from modelyard.ranking import battles
 from modelyard.ranking.arena import draw_pair
 from modelyard.typed import Typed
-from modelyard.web.paging import Limit
+from modelyard.web.dependencies import Limit
 
 router = APIRouter(prefix="/api/battles", tags=["battles"])
+
+IMPORT_PATH = f"{router.prefix}/import"
+MAX_UPLOAD_BYTES = 2**30
 
 Winner = Literal["model_a", "model_b", "tie"]
 
@@ -51,6 +61,12 @@ class BattlePage(BaseModel):
     battles: list[StoredBattle]
 
 
+class ImportResult(BaseModel, extra="allow"):
+    added: int
+    already_stored: int
+    rating_groups: int | None = Field(description="More than 1 means that some models never met.")
+
+
 @router.post("")
 async def ask_for_pair(installation: CurrentInstallation, conversation: Conversation) -> BlindPair:
     """Two deployed models continue the conversation, unnamed and in random order."""
@@ -61,7 +77,9 @@ async def ask_for_pair(installation: CurrentInstallation, conversation: Conversa
 
 @router.post("/{battle_id}/vote")
 def vote(
-    installation: CurrentInstallation, battle_id: Annotated[str, Path(pattern=r"^[\w-]+$")], given: Vote
+    installation: CurrentInstallation,
+    battle_id: Annotated[str, fastapi.Path(pattern=r"^[\w-]+$")],
+    given: Vote,
 ) -> Result:
     """Count the vote and reveal the models. Repeating it changes nothing; changing it is a 409."""
     battle = battles.vote(installation.database, battle_id, given.winner, installation.settings.ratings)
@@ -77,3 +95,38 @@ def list_battles(
     """Newest first."""
     rows = battles.list_battles(installation.database, limit=limit, before=before)
     return BattlePage(battles=[StoredBattle(**row) for row in rows])
+
+
+async def uploaded_file(request: Request, file_name: str = "The file") -> AsyncIterator[Path]:
+    """The request's body, on disk. Errors name it `file_name`."""
+    with tempfile.NamedTemporaryFile(prefix="modelyard-") as copy:
+        async for chunk in request.stream():
+            if copy.tell() + len(chunk) > MAX_UPLOAD_BYTES:
+                message = f"{file_name} is larger than the limit of 1 GiB. Import it in parts."
+                raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
+            copy.write(chunk)
+        copy.flush()
+        try:
+            yield Path(copy.name)
+        except BadInput as error:
+            raise BadInput(str(error).replace(copy.name, file_name)) from None
+
+
+@router.post("/import")
+def import_file(
+    installation: CurrentInstallation,
+    file: Annotated[Path, Depends(uploaded_file)],
+    dry_run: bool = False,
+    as_new: bool = False,
+) -> ImportResult:
+    """Store the battles of the file that is the body, and rate again, as `modelyard battles import` does."""
+    # SciPy takes a second to load, which no other route should wait for.
+    from modelyard.ranking.files.reader import read_battles
+    from modelyard.ranking.imports import import_battles
+    from modelyard.ranking.ratings.stored import rate_all
+
+    database, settings = installation.database, installation.settings.ratings
+    found = read_battles(file, known=battles.submission_ids(database))
+    imported = import_battles(database, found, settings, as_new=as_new, dry_run=dry_run)
+    groups = None if dry_run else len(rate_all(database, settings).groups)
+    return ImportResult(**asdict(imported), rating_groups=groups)

@@ -6,7 +6,7 @@ from modelyard.gateway.routes import CurrentInstallation
 from modelyard.lifecycle import names
 from modelyard.lifecycle.names import MovedName, Name, NamePage, RemovedName
 from modelyard.lifecycle.requests import Promotion
-from modelyard.web.paging import Limit, Offset
+from modelyard.web.dependencies import Limit, Offset
 
 router = APIRouter(prefix="/api/names", tags=["lifecycle"])
 
@@ -23,9 +23,9 @@ def get_name(installation: CurrentInstallation, name: str) -> Name:
 
 
 @router.put("/{name}")
-def promote(installation: CurrentInstallation, name: str, wish: Promotion) -> MovedName:
+def promote(installation: CurrentInstallation, name: str, body: Promotion) -> MovedName:
     """Point a name at a serving submission, and protect it."""
-    return names.promote(installation.database, name, wish.submission_id, installation.settings.lifecycle)
+    return names.promote(installation.database, name, body.submission_id, installation.settings.lifecycle)
 
 
 @router.post("/{name}/rollback")

@@ -6,8 +6,7 @@ from pydantic import BaseModel, Field
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId
 from modelyard.submissions.record import Record, Summary
 from modelyard.submissions.records import count_records, get_record, list_records
-from modelyard.submissions.status import Status
-from modelyard.web.paging import Limit, Offset
+from modelyard.web.dependencies import Limit, Offset, StatusFilter
 
 router = APIRouter(prefix="/api/submissions", tags=["submissions"])
 
@@ -19,7 +18,7 @@ class SubmissionPage(BaseModel):
 
 @router.get("")
 def list_submissions(
-    installation: CurrentInstallation, limit: Limit = 50, offset: Offset = 0, status: Status | None = None
+    installation: CurrentInstallation, limit: Limit = 50, offset: Offset = 0, status: StatusFilter = None
 ) -> SubmissionPage:
     """Newest first, without the lists that a single record adds."""
     return SubmissionPage(

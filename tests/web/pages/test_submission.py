@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from modelyard.lifecycle.dispatch import ACTIONS
 from modelyard.submissions.records import get_record
 from modelyard.web.pages.charts import linear
-from modelyard.web.pages.submission import ACTIONS, as_one_file, describe
+from modelyard.web.pages.submission import as_one_file, describe
 from tests.support.installations import environment_for, modelyard
 from tests.support.records import START, changed, profile_at
 

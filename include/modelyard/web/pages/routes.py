@@ -6,7 +6,6 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Body, Query, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
-from pydantic import BeforeValidator
 
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
@@ -27,8 +26,6 @@ _MAX_CHOICES = 200
 
 
 class Filters(PageQuery):
-    status: Annotated[Status | None, BeforeValidator(lambda given: given or None)] = None  # A form's "any".
-
     def link(self, **changes: Any) -> str:
         """A change starts again from the first page, unless it is a change of page."""
         changed = self.model_copy(update={"offset": 0} | changes)

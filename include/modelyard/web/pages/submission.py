@@ -4,30 +4,14 @@ import functools
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from modelyard.lifecycle.protections import ends_by_hand
+from modelyard.lifecycle.dispatch import available_actions
 from modelyard.submissions.record import Record
 from modelyard.submissions.status import Status
 from modelyard.web.pages import plots
 from modelyard.web.pages.rendering import render
 from modelyard.web.pages.timeline import log_path, timelines
 
-ACTIONS = {
-    Status.PENDING: ("cancel",),
-    Status.DEPLOYED: ("protect", "deactivate", "teardown"),
-    Status.PROTECTED: ("unprotect",),
-    Status.INACTIVE: ("redeploy", "teardown"),
-    Status.FAILED: ("redeploy", "teardown"),
-    Status.TORNDOWN: (),
-}
-
 _BETWEEN_TASKS = timedelta(minutes=2)
-
-
-def _actions(record: Record) -> tuple[str, ...]:
-    """Unprotect is not offered where it would end nothing: a name and an A/B test have their own ways out."""
-    status, holds = record.status, record.protections
-    held_by_others = holds and not any(ends_by_hand(hold.holder, hold.until) for hold in holds)
-    return () if status == Status.PROTECTED and held_by_others else ACTIONS[Status(status)]
 
 
 def describe(record: Record, now: datetime) -> dict[str, Any]:
@@ -35,7 +19,7 @@ def describe(record: Record, now: datetime) -> dict[str, Any]:
     by_target = sorted(record.complete_profiles, key=lambda profile: record.targets.index(profile.target))
     return {
         "record": record,
-        "actions": _actions(record),
+        "actions": available_actions(record),
         "is_running": is_running(record, now),
         "log_path": functools.partial(log_path, record),
         "curves": plots.curves(record.newest_profiles),

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from modelyard.cli.remote.gates import Verdict
 from modelyard.submissions.figures import devices, duration, number, size
+from modelyard.submissions.gates import Verdict
 from modelyard.submissions.record import Artifact, CompleteProfile, Record
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from modelyard.cli.remote.gates import Gates
-from modelyard.cli.remote.markdown import summarize
+from modelyard.cli.markdown import summarize
+from modelyard.submissions.gates import Gates
 from tests.support.records import changed, profile_at
 
 

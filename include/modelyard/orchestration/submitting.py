@@ -5,7 +5,6 @@ import itertools
 import secrets
 import time
 from collections.abc import Callable
-from urllib.parse import quote
 
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
@@ -39,9 +38,7 @@ def submit(airflow: Airflow, submission: Submission, key: str | None = None) -> 
         if rejection := airflow.xcom(SUBMIT_DAG, run_id, "intake", "rejection"):
             raise BadInput(rejection)
         if ended:
-            raise ModelyardError(
-                f"Intake failed. Its log is at {airflow.url}/dags/{SUBMIT_DAG}/runs/{run_id}"
-            )
+            raise ModelyardError(f"Intake failed. Its log is at {airflow.run_page(SUBMIT_DAG, run_id)}")
         time.sleep(_POLL_SECONDS)
 
 
@@ -62,7 +59,7 @@ def _came_to_nothing(airflow: Airflow, run_id: str) -> bool:
 def wait(
     airflow: Airflow, submission_id: str, intake_run_id: str, on_record: Callable[[Record], None]
 ) -> bool:
-    """Last until the submission's own run ends, and return whether it was green."""
+    """Wait until the submission's own run ends, and return whether it was green."""
     handed_over = False
     while True:
         # Read first: once intake's run has ended, a run that is not there will never be.
@@ -72,9 +69,3 @@ def wait(
         if state in _ENDED or (state is None and handed_over):
             return state == "success"
         time.sleep(_POLL_SECONDS)
-
-
-def find(airflow: Airflow, name_or_id: str) -> Record:
-    """The record of a submission, or of the one that a promoted name points at."""
-    name = airflow.request("GET", f"/modelyard/api/names/{quote(name_or_id, safe='')}", none_on=(404,))
-    return Record(**airflow.record(name["submission_id"] if name else name_or_id))

@@ -1,0 +1,96 @@
+"""The routes without an Airflow: the plugin's application in this process, and a throwaway Airflow for runs."""
+
+import asyncio
+import signal
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from modelyard.cli.api import Api, RunEnd
+from modelyard.cli.signals import on_stop_signals
+from modelyard.cli.stages import StageReporter
+from modelyard.errors import ModelyardError
+from modelyard.installation import Installation
+from modelyard.lifecycle import scheduled_pass, stopping
+from modelyard.lifecycle.operations import Order
+from modelyard.lifecycle.requests import BUILDING, OPERATE_DAG, RESUBMIT
+from modelyard.orchestration.rest_client import json_of, raise_for_refusal
+from modelyard.orchestration.standalone.environment import require_airflow
+from modelyard.submissions.record import OperationResult
+from modelyard.submissions.submissions import Run
+from modelyard.web.app import create_app
+from modelyard.web.battles import uploaded_file
+
+
+class _DeferredRuns:
+    """Cleans up at once. A run that needs Airflow is left to the main thread, which Ctrl-C reaches."""
+
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self.deferred: list[Order] = []
+
+    def require(self, dag_id: str) -> None:
+        pass
+
+    def under_way(self, order: Order) -> Run | None:
+        return None
+
+    def knows(self, run: Run) -> bool:
+        return False
+
+    def start(self, order: Order) -> None:
+        if order.conf.get("action", RESUBMIT) in BUILDING:
+            self.deferred.append(order)
+        else:
+            stopping.clean_up(self._installation, order.conf["submission_id"])
+
+
+class InProcessApi(Api):
+    def __init__(self, installation: Installation) -> None:
+        installation.database  # noqa: B018 (A bad database_url is bad input here, and a 503 in a route.)
+        self._installation, self._runs = installation, _DeferredRuns(installation)
+        # No login: whoever runs the command can open the database anyway.
+        self._app = create_app(lambda: None, lambda: installation, self._runs)
+        del self._app.exception_handlers[ModelyardError]  # These reach the command as they are.
+
+    def send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        async def send() -> httpx.Response:
+            async with httpx.AsyncClient(transport=httpx.ASGITransport(self._app)) as http:
+                return await http.request(method, f"http://localhost{path}", **options)
+
+        raise_for_refusal(response := asyncio.run(send()))
+        return response
+
+    def upload(self, path: str, file: Path, **query: Any) -> Any:
+        self._app.dependency_overrides[uploaded_file] = lambda: file
+        return json_of(self.send("POST", path, params=query))
+
+    def operate(
+        self, action: str, submission_id: str, body: Any, *, wait: bool
+    ) -> tuple[OperationResult, RunEnd | None]:
+        from modelyard.orchestration.standalone.operate import carry_out
+        from modelyard.orchestration.standalone.run import log_path
+
+        if action in BUILDING:
+            require_airflow()
+        result = OperationResult(**self.call("POST", "submissions", submission_id, action, body=body))
+        result.run, submission_id = None, result.submission_id  # No Airflow keeps the run.
+        if not self._runs.deferred:
+            if not result.changed:  # No reaper runs here, so a repeat finishes what a crash left.
+                stopping.clean_up(self._installation, submission_id)
+            return result, None
+        order = self._runs.deferred.pop()
+        operation = order.conf if order.run.dag_id == OPERATE_DAG else None
+        try:
+            with on_stop_signals(signal.default_int_handler), StageReporter() as reporter:
+                green = carry_out(self._installation, submission_id, operation, reporter.update)
+        except KeyboardInterrupt:
+            raise ModelyardError(f"Cancelled {action}, and stopped all that it started.") from None
+        return self.with_new_record(result), RunEnd(green, str(log_path(self._installation, submission_id)))
+
+    def run_lifecycle(self, *, dry_run: bool) -> list[dict[str, str]]:
+        planned = scheduled_pass.plan(self._installation, dry_run=dry_run)
+        steps = planned.steps if dry_run else scheduled_pass.carry_out(self._installation, planned)
+        return [asdict(step) for step in steps]

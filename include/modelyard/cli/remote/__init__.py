@@ -1,1 +1,0 @@
-"""Talk to a running Airflow over its REST API. Needs neither Airflow nor torch."""

@@ -1,0 +1,88 @@
+"""Hand the work that follows a request to Airflow, once, and answer with the record."""
+
+from dataclasses import asdict
+from typing import Protocol
+
+from modelyard.db.database import Database
+from modelyard.errors import ModelyardError
+from modelyard.installation import Installation
+from modelyard.lifecycle import ab_tests, operations, scheduled_pass
+from modelyard.lifecycle.ab_tests import EndedAbTest
+from modelyard.lifecycle.operations import Order, Outcome
+from modelyard.lifecycle.protections import ends_by_hand
+from modelyard.lifecycle.requests import OPERATE_DAG, Action
+from modelyard.submissions.record import OperationResult, Record, RunId
+from modelyard.submissions.records import get_record
+from modelyard.submissions.status import Status, change_status
+from modelyard.submissions.submissions import Run
+
+ACTIONS = {
+    Status.PENDING: ("cancel",),
+    Status.DEPLOYED: ("protect", "deactivate", "teardown"),
+    Status.PROTECTED: ("unprotect",),
+    Status.INACTIVE: ("redeploy", "teardown"),
+    Status.FAILED: ("redeploy", "teardown"),
+    Status.TORNDOWN: (),
+}
+
+
+class Runs(Protocol):
+    def require(self, dag_id: str) -> None:
+        """Raise unless the DAG can run, so that no status changes without the work that follows from it."""
+
+    def under_way(self, order: Order) -> Run | None:
+        """A run that is already doing the same work."""
+
+    def knows(self, run: Run) -> bool:
+        """False for a run of a throwaway Airflow, which cannot be followed."""
+
+    def start(self, order: Order) -> None: ...
+
+
+def available_actions(record: Record) -> tuple[str, ...]:
+    """Unprotect is left out where it would end nothing: names and A/B tests have their own commands."""
+    holds = record.protections
+    held_by_others = holds and not any(ends_by_hand(hold.holder, hold.until) for hold in holds)
+    return () if record.status == Status.PROTECTED and held_by_others else ACTIONS[Status(record.status)]
+
+
+def operate(
+    installation: Installation, runs: Runs, action: Action, submission_id: str, target: str | None = None
+) -> OperationResult:
+    runs.require(OPERATE_DAG)
+    return _start(
+        installation.database, runs, operations.request(installation, action, submission_id, target)
+    )
+
+
+def resubmit(installation: Installation, runs: Runs, submission_id: str, submit_dag: str) -> OperationResult:
+    runs.require(submit_dag)
+    return _start(installation.database, runs, operations.resubmit(installation, submission_id, submit_dag))
+
+
+def end_test(installation: Installation, runs: Runs, name: str) -> EndedAbTest:
+    if ab_tests.load(installation.database, name).deactivate:
+        runs.require(OPERATE_DAG)
+    ended = scheduled_pass.end_test(installation, name)
+    for submission_id in ended.deactivated:
+        runs.start(operations.order(Action.DEACTIVATE, submission_id))
+    return ended
+
+
+def _start(database: Database, runs: Runs, outcome: Outcome) -> OperationResult:
+    if not (order := outcome.order):
+        earlier = outcome.earlier
+        return result(database, outcome, earlier if earlier and runs.knows(earlier) else None)
+    if not outcome.changed and (run := runs.under_way(order)):
+        return result(database, outcome, run)
+    try:
+        runs.start(order)
+    except ModelyardError as error:
+        change_status(database, outcome.submission_id, Status.FAILED, str(error), only_from=[Status.PENDING])
+        raise
+    return result(database, outcome, order.run)
+
+
+def result(database: Database, outcome: Outcome, run: Run | None = None) -> OperationResult:
+    record = get_record(database, outcome.submission_id)
+    return OperationResult(**dict(record), changed=outcome.changed, run=RunId(**asdict(run)) if run else None)

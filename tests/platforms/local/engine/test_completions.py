@@ -168,6 +168,7 @@ def test_nulls_neutral_values_and_unknown_keys_change_nothing(client):
         ({"min_tokens": 17}, 400, "min_tokens"),
         ({"stop": [""]}, 400, "stop"),
         ({"logprobs": 21}, 400, "logprobs"),
+        ({"return_tokens_as_token_ids": True}, 400, "return_tokens_as_token_ids"),
         ({"suffix": "a"}, 400, "suffix"),
         ({"stream_options": {"include_usage": True}}, 400, "stream_options"),
     ],

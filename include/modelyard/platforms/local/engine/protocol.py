@@ -28,12 +28,17 @@ UNSUPPORTED: dict[str, object] = {
     "bad_words": [],
     "include_stop_str_in_output": False,
     "logit_bias": {},
+    "logprob_token_ids": [],
     "prompt_embeds": None,
     "prompt_logprobs": None,
+    "repetition_detection": None,
     "response_format": {"type": "text"},
+    "return_token_ids": False,
+    "return_tokens_as_token_ids": False,
     "stop_token_ids": [],
     "structured_outputs": None,
     "suffix": "",
+    "thinking_token_budget": None,
     "use_beam_search": False,
 }
 

@@ -29,10 +29,16 @@ dagProcessor:
     - name: modelyard
       classpath: modelyard.orchestration.bundle.ModelyardDagBundle
       kwargs: {}
+    # Your own DAGs: turn on dags.gitSync, or copy them to /opt/airflow/dags in the image.
+    - name: dags-folder
+      classpath: airflow.dag_processing.bundles.local.LocalDagBundle
+      kwargs: {}
 
 config:
   core:
     parallelism: 16  # Each is a process in the scheduler's pod.
+  dag_processor:
+    min_file_process_interval: 10  # A new submission may wait this long for its DAG.
   scheduler:
     scheduler_idle_sleep_time: 0.3  # Each of a submission's tasks may wait this long to be noticed.
   workers:

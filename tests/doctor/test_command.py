@@ -147,3 +147,18 @@ def test_a_postgresql_user_who_may_not_create_tables_fails(doctor, postgres_url)
         admin.execute("CREATE ROLE guest LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     found = doctor(MODELYARD_DATABASE_URL=postgres_url.replace("postgres@", "guest@"))
     assert "grant it CREATE" in found["database"]["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "status"),
+    [
+        ('path = "tests.support.notifier.FileNotifier", arguments.path = "out"', "ok"),
+        ('path = "tests.support.notifier.FileNotifier", arguments.pth = "out"', "failed"),
+        ('path = "absent.Notifier"', "failed"),
+        ('path = "collections.Counter"', "failed"),
+    ],
+)
+@pytest.mark.parametrize("key", ["notifiers", "reprofile.notifiers"])
+def test_a_notifier_is_loaded(doctor, tmp_path, key, entry, status):
+    (tmp_path / "modelyard.toml").write_text(f"{key} = [{{{entry}}}]")
+    assert doctor(AIRFLOW_HOME=str(tmp_path / "airflow"))["notifiers"]["status"] == status

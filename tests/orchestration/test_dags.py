@@ -10,7 +10,6 @@ from airflow.sdk import DAG
 from airflow.serialization.serialized_objects import DagSerialization
 
 from modelyard.orchestration.generator import roads
-from modelyard.orchestration.preload import for_tasks
 from modelyard.packaged import DAGS
 from modelyard.settings.schema import Settings
 from modelyard.submissions import shapes, submissions
@@ -89,19 +88,6 @@ def test_parsing_imports_nothing_heavy(installation, tmp_path):
     loaded = set(subprocess.check_output(command, env=environment_for(tmp_path), text=True).split())
     assert "modelyard.orchestration.generator" in loaded
     assert not loaded & {"torch", "pandas", "transformers", "scipy"}
-
-
-def test_preloading_spares_the_scheduler_torch(tmp_path):
-    everywhere = {"database_url": "postgresql://host/name", "artifacts_url": "s3://bucket"}
-    names = {
-        name
-        for platform in ("local", "kubernetes")
-        for name in for_tasks(Settings(**quick_settings(tmp_path, platform=platform, **everywhere)))
-    }
-    script = f"import sys, {', '.join(names)}\nprint(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert {"aiohttp", "boto3", "kubernetes", "psycopg", "tokenizers"} <= loaded
-    assert "torch" not in loaded
 
 
 def test_a_bad_row_costs_only_its_own_dag(installation):

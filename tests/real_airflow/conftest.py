@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from modelyard.packaged import EXAMPLES
 from tests.support.airflow import running_airflow
 from tests.support.installations import environment_for, processes_of, quick_installation, tiny_submission
+from tests.support.notifier import file_notifier
 from tests.support.servers import free_port
 
 
@@ -16,21 +18,21 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def airflow(root):
-    notifier = {
-        "path": "tests.support.notifier.FileNotifier",
-        "arguments": {"path": str(root / "notified.txt"), "text": "{{ message }}"},
-    }
-    environment = environment_for(root, reprofile={"schedule": "", "notifiers": [notifier]})
+    # The first notifier fails until a test makes its folder.
+    notifiers = [
+        file_notifier(root / "absent/events.txt"),
+        file_notifier(root / "events.txt", message="{{ event }} {{ submission_id }} from {{ dag.dag_id }}"),
+    ]
+    reprofile = {"schedule": "", "notifiers": [file_notifier(root / "notified.txt")]}
+    environment = environment_for(root, notifiers=notifiers, notify_schedule="", reprofile=reprofile)
     environment["PYTHONPATH"] = str(Path(__file__).parents[2])
     # A DAG that has left its file is stale in seconds rather than in two minutes.
     environment["AIRFLOW__DAG_PROCESSOR__STALE_DAG_THRESHOLD"] = "1"
     environment["AIRFLOW__SCHEDULER__PARSING_CLEANUP_INTERVAL"] = "1"
-    # So that only the caretaker can have brought a submission's DAG.
-    environment["AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"] = "3600"
     # As on a company's laptop: nothing on loopback may go by way of the proxy.
     environment = {name: value for name, value in environment.items() if not name.lower().endswith("_proxy")}
     environment["http_proxy"] = f"http://127.0.0.1:{free_port()}"
-    with running_airflow(environment) as running:
+    with running_airflow(environment, dags=EXAMPLES / "dags") as running:
         yield running
     assert processes_of(root) == []
 

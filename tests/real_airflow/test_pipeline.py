@@ -8,6 +8,7 @@ from modelyard.db import tables
 from modelyard.lifecycle import stopping
 from modelyard.submissions import ids
 from tests.support.installations import modelyard, processes_of, submission_file, submitted
+from tests.support.notifier import received
 from tests.support.servers import wait_for
 
 RUN = ids.FIRST_RUN_ID
@@ -121,7 +122,7 @@ def test_reprofiling_keeps_both_profiles_and_tells_the_notifier_of_a_regression(
         run_id,
     ]
     assert record["latencies"] == record["profiles"][-1]["latencies"]
-    assert f"{deployed} on cpu: " in (root / "notified.txt").read_text()
+    wait_for(lambda: f"{deployed} on cpu: " in "".join(received(root / "notified.txt")), "the notifier")
     assert record["status"] == "deployed"
 
 

@@ -59,9 +59,10 @@ class RunningAirflow(Airflow):
 
 
 @contextlib.contextmanager
-def running_airflow(environment, database_url=None):
+def running_airflow(environment, database_url=None, dags=None):
     """`environment` carries Modelyard's settings and any AIRFLOW_CONN_*. `database_url` is Airflow's own."""
     options = ["--airflow-database", database_url] if database_url else []
+    options += ["--dags", dags] if dags else []
     login = json.loads(modelyard("up", "--port", free_port(), "--json", *options, env=environment).stdout)
     try:
         with RunningAirflow(login, environment) as airflow:

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -26,6 +27,16 @@ def up(
         str | None,
         typer.Option(metavar="URL", help="A PostgreSQL database for Airflow itself, instead of SQLite."),
     ] = None,
+    dags: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER",
+            exists=True,
+            file_okay=False,
+            resolve_path=True,
+            help="Also load your own DAGs.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Start a local Airflow, with its UI and our DAGs, in the background."""
@@ -35,7 +46,7 @@ def up(
 
     installation = _own_installation()
     with on_stop_signals(signal.default_int_handler), progress.status(Text("Starting Airflow")):
-        login = server.up(installation, port, airflow_database)
+        login = server.up(installation, port, airflow_database, dags)
     if as_json:
         print_json(asdict(login))
     else:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 
 from modelyard.doctor.airflow import check_airflow
+from modelyard.doctor.notifiers import check_notifiers
 from modelyard.doctor.settings import check_images, check_packages, check_settings
 from modelyard.doctor.storage import check_storage
 from modelyard.errors import BadInput, ModelyardError
@@ -42,6 +43,7 @@ def _examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
     yield from check_settings(settings, settings_file(), os.environ)
     if settings.platform == "local":
         yield check_packages(settings)
+    yield from check_notifiers(settings)
     yield from _guarded("database", database)
     yield from _guarded("storage", lambda: check_storage(settings))
     yield from _guarded("hub", hub)

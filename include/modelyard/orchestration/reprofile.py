@@ -1,12 +1,12 @@
 """The tasks of `modelyard_reprofile`."""
 
 import logging
-import pkgutil
-from typing import Any, cast
+from typing import Any
 
-from airflow.sdk import Context, TriggerRule, get_current_context, task
+from airflow.sdk import TriggerRule, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
+from modelyard.notifications.events import record_event
 from modelyard.orchestration.hooks import load_installation
 from modelyard.orchestration.operators import Recorded, StageOperator, fail_without_retry, run_of
 from modelyard.orchestration.tasks import LONG, RESULTS, param, unfinished_tasks
@@ -58,16 +58,15 @@ def score_each(settings: Settings) -> Any:
 
 @task(trigger_rule=TriggerRule.ALL_DONE, outlets=[RESULTS])
 def report() -> list[str]:
-    """Hands this run's regressions to the notifiers, and turns the run red if a measurement failed."""
+    """Records this run's regressions for the notifiers, and turns the run red if a measurement failed."""
     from modelyard.measure.profiling.profiles import regressions
 
     installation, context = load_installation(), get_current_context()
     if found := regressions(installation.database, run_of(context)):
         message = "\n".join(["Modelyard found slower models:", *found])
         log.warning("%s", message)
-        for notifier in installation.settings.reprofile.notifiers:
-            notify = pkgutil.resolve_name(notifier.path)(**notifier.arguments)
-            notify(cast("Context", {**context, "message": message, "regressions": found}))
+        with installation.database.write(lock="events") as connection:
+            record_event(connection, "regression", None, message)
     if failed := unfinished_tasks(acceptable=("success", "skipped", "removed")):
         raise AirflowFailException(f"These tasks did not succeed: {', '.join(failed)}.")
     return found

@@ -9,6 +9,7 @@ from airflow.sdk import Asset, BaseOperator, TaskGroup, get_current_context, tas
 from modelyard.errors import BadInput
 from modelyard.orchestration.gpus import GpuSensor
 from modelyard.orchestration.hooks import load_installation
+from modelyard.orchestration.notify import notify_after_task
 from modelyard.orchestration.operators import StageOperator, fail_without_retry, run_of
 from modelyard.orchestration.readiness import ReadySensor
 from modelyard.settings.schema import Settings
@@ -31,6 +32,8 @@ def default_args(settings: Settings) -> dict[str, Any]:
         "retry_exponential_backoff": 3,
         "max_retry_delay": timedelta(minutes=10),
         "execution_timeout": BRIEF,
+        "on_success_callback": notify_after_task,
+        "on_failure_callback": notify_after_task,
     }
 
 

@@ -12,9 +12,11 @@ from modelyard.errors import BadInput
 from modelyard.lifecycle.settings import LifecycleSettings
 from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep
 from modelyard.measure.safety.settings import FamilyFriendlySettings
+from modelyard.notifications.settings import Notifier
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.pools import Pool, with_built_in
 from modelyard.ranking.settings import JudgeSettings, RatingSettings
+from modelyard.settings.home import make_private
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
 from modelyard.submissions.locations import clean_path
 from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, one_of, suggest
@@ -44,12 +46,6 @@ class QualitySettings(Typed):
     def limit(self, scheme: str) -> float | None:
         """None for a scheme that only copies, which is not checked."""
         return self.max_kl.get(scheme, Scheme(scheme).spec.max_kl)
-
-
-class Notifier(Typed):
-    path: str
-    """Of an Airflow notifier class, such as `airflow.providers.slack.notifications.slack.SlackNotifier`."""
-    arguments: dict[str, Any] = {}
 
 
 class ReprofileSettings(Typed):
@@ -85,6 +81,9 @@ class Settings(Typed):
     reaper_schedule: Schedule = "*/10 * * * *"
     abandon_after_hours: float = Field(24, gt=0)
     paused_grace_minutes: float = Field(60, ge=0)
+
+    notifiers: list[Notifier] = []
+    notify_schedule: Schedule = "*/2 * * * *"
 
     pools: dict[str, Pool] = Field({}, validate_default=True)
     kubernetes: KubernetesSettings = KubernetesSettings()
@@ -152,6 +151,12 @@ class Settings(Typed):
                 )
         return self
 
+    def all_notifiers(self) -> list[Notifier]:
+        regressions = [
+            each.model_copy(update={"events": ["regression"]}) for each in self.reprofile.notifiers
+        ]
+        return [*self.notifiers, *regressions]
+
     def pool(self, target: str) -> Pool:
         if target not in self.pools:
             near = suggest(target, self.pools)
@@ -194,12 +199,16 @@ class _Variables(Settings, BaseSettings):
 
 
 def load_settings() -> Settings:
-    """Variables win over the file, key by key."""
+    """Variables win over the file, key by key. Every process starts here, so this also prepares the home."""
     path = settings_file()
     try:
-        return Settings.model_validate(overlay(read_file(path) if path else {}, read_variables(_Variables)))
+        settings = Settings.model_validate(
+            overlay(read_file(path) if path else {}, read_variables(_Variables))
+        )
     except ValidationError as error:
         raise BadInput(f"Settings ({f'{path} and ' if path else ''}MODELYARD_*): {_explain(error)}") from None
+    make_private(settings.home, settings.artifacts_url)
+    return settings
 
 
 def _explain(error: ValidationError) -> str:

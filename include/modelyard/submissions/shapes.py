@@ -40,12 +40,6 @@ def read_shapes(database: Database, retention: timedelta, only: str | None = Non
         return dict(connection.execute(query).all())
 
 
-def newly_pending(database: Database, within: timedelta) -> list[str]:
-    new = (submissions.c.status == Status.PENDING) & (submissions.c.timestamp > now() - within)
-    with database.read() as connection:
-        return list(connection.scalars(sa.select(submissions.c.submission_id).where(new)))
-
-
 def expired(database: Database, retention: timedelta, among: Sequence[str]) -> list[str]:
     """An id that is not on record has not expired."""
     named = submissions.c.submission_id.in_(among[:MAX_DAGS])

@@ -1,4 +1,7 @@
-"""Run a submission's generated DAG, or an operation on it, in this process and with no scheduler."""
+"""Run a submission's generated DAG, or an operation on it, in this process and with no scheduler.
+
+Why internal: `airflow db migrate` and `airflow dags test` would each start Airflow, and parse every DAG.
+"""
 
 import gc
 import json

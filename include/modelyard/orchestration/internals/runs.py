@@ -1,4 +1,7 @@
-"""Start runs in the Airflow whose API server we are a part of."""
+"""Start runs in the Airflow whose API server hosts our routes.
+
+Why internal: the REST API would need the server to know its own address, and to log in to itself.
+"""
 
 from airflow.api.common.trigger_dag import trigger_dag
 from airflow.exceptions import DagRunAlreadyExists

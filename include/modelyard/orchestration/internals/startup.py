@@ -1,6 +1,9 @@
-"""A listener that prepares a starting scheduler, triggerer or DAG processor for our DAGs."""
+"""A listener that prepares a starting scheduler, triggerer or DAG processor for our DAGs.
 
-import importlib
+Why internal: the listener is not told which component starts, and no task may create a pool.
+"""
+
+import contextlib
 import logging
 import multiprocessing
 import os
@@ -15,17 +18,19 @@ log = logging.getLogger(__name__)
 def on_starting(component: object) -> None:
     if type(component).__name__ != "Job":
         return
-    from modelyard.orchestration.preload import for_parsers, for_tasks
-    from modelyard.settings.schema import load_settings
+    from modelyard.orchestration.hooks import load_installation
+    from modelyard.orchestration.internals.preload import preload
+    from modelyard.upgrade import upgrade
 
     is_scheduler = "scheduler" in sys.argv  # The job does not know its type yet.
     try:
         if is_scheduler:
             _start_caretaker()
-        settings = load_settings()
-        _create_missing_pools(settings.airflow_pools())
-        for name in for_tasks(settings) if is_scheduler and settings.preload else for_parsers(settings):
-            importlib.import_module(name)
+        with contextlib.closing(load_installation()) as installation:
+            _create_missing_pools(installation.settings.airflow_pools())
+            preload(installation.settings, for_tasks=is_scheduler and installation.settings.preload)
+            if is_scheduler:
+                upgrade(installation)
     except Exception:  # Broken settings of ours must not keep a whole Airflow from starting.
         log.exception("Modelyard could not prepare this Airflow. `modelyard doctor` says why.")
 
@@ -51,7 +56,7 @@ def _create_missing_pools(slots_by_name: dict[str, int]) -> None:
     for name, slots in slots_by_name.items():
         try:
             with create_session() as session:
-                # An operator's own size stands.
+                # An existing pool keeps the size that its administrator gave it.
                 if not session.scalar(select(Pool.id).where(Pool.pool == name)):
                     session.add(Pool(pool=name, slots=slots, description=about, include_deferred=True))
         except IntegrityError:

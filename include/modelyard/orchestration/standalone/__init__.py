@@ -1,1 +1,1 @@
-"""Airflow on one machine: a single run with no server, or a small standing one."""
+"""Airflow on one machine: a single run with no server, or a small one in the background."""

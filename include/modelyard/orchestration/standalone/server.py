@@ -1,4 +1,4 @@
-"""Start and stop a standing Airflow on loopback."""
+"""Start and stop a local Airflow on loopback."""
 
 import contextlib
 import fcntl
@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import httpx
 import psutil
@@ -30,7 +31,7 @@ _START_SECONDS = 300
 _USERNAME = "admin"
 
 
-def up(installation: Installation, port: int | None, database_url: str | None = None) -> Login:
+def up(installation: Installation, port: int | None, database_url: str | None, dags: Path | None) -> Login:
     """Return once the submit DAG can be triggered. If this Airflow is already up, just say where."""
     settings = installation.settings
     home = airflow_home(settings)
@@ -40,6 +41,8 @@ def up(installation: Installation, port: int | None, database_url: str | None = 
         if _supervisor(settings) and (login := saved_login(settings)):
             if port and not login.url.endswith(f":{port}"):
                 raise BadInput(f"Airflow is already up at {login.url}. Run `modelyard down` first.")
+            if dags and str(dags) != _state(settings).get("dags"):
+                raise BadInput(f"Airflow is already up without {dags}. Run `modelyard down` first.")
             installation.id  # noqa: B018 (Refuses a schema that an older Airflow is still using.)
             return login
         port = port or DEFAULT_PORT
@@ -49,6 +52,8 @@ def up(installation: Installation, port: int | None, database_url: str | None = 
         environment = airflow_environment(settings, home, database_url) | _server_environment(
             home, login, port
         )
+        if dags:
+            environment["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST"] = _bundles(dags)
         with (home / "supervisor.log").open("wb") as log:
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "modelyard.orchestration.standalone.supervisor", str(home)],
@@ -59,7 +64,8 @@ def up(installation: Installation, port: int | None, database_url: str | None = 
                 start_new_session=True,
             )
         try:
-            state_file(settings).write_text(json.dumps({"pid": supervisor.pid, "login": asdict(login)}))
+            state = {"pid": supervisor.pid, "login": asdict(login), "dags": dags and str(dags)}
+            state_file(settings).write_text(json.dumps(state))
             _wait_until_ready(supervisor, login, home)
         except BaseException:
             _stop(settings)
@@ -86,11 +92,22 @@ def _stop(settings: Settings) -> bool:
     return supervisor is not None
 
 
+def _state(settings: Settings) -> dict[str, Any]:
+    return json.loads(state_file(settings).read_text()) if state_file(settings).is_file() else {}
+
+
 def _supervisor(settings: Settings) -> psutil.Process | None:
-    if not state_file(settings).is_file():
-        return None
-    pid = json.loads(state_file(settings).read_text())["pid"]
-    return children.find(pid, with_argument=str(airflow_home(settings)))
+    pid = _state(settings).get("pid")
+    return children.find(pid, with_argument=str(airflow_home(settings))) if pid else None
+
+
+def _bundles(team_dags: Path) -> str:
+    local = "airflow.dag_processing.bundles.local.LocalDagBundle"
+    theirs = {"path": str(team_dags), "refresh_interval": 10}  # Airflow looks for new files this often.
+    bundles = {"dags-folder": {}, "team": theirs}
+    return json.dumps(
+        [{"name": name, "classpath": local, "kwargs": kwargs} for name, kwargs in bundles.items()]
+    )
 
 
 def _server_environment(home: Path, login: Login, port: int) -> dict[str, str]:

@@ -42,7 +42,7 @@ def supervise(home: Path) -> str:
             now = time.monotonic()
             deaths[name] = [at for at in deaths[name] if now - at < _STABLE_SECONDS] + [now]
             if len(deaths[name]) > _MAX_RESTARTS:
-                return f"its {name} keeps ending. See {home / f'{name}.log'}."
+                return f"its {name} keeps exiting. See {home / f'{name}.log'}."
             running[name] = _start(home, name, *COMPONENTS[name])
 
 

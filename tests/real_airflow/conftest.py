@@ -29,6 +29,7 @@ def airflow(root):
     # A DAG that has left its file is stale in seconds rather than in two minutes.
     environment["AIRFLOW__DAG_PROCESSOR__STALE_DAG_THRESHOLD"] = "1"
     environment["AIRFLOW__SCHEDULER__PARSING_CLEANUP_INTERVAL"] = "1"
+    environment["AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"] = "4"
     # As on a company's laptop: nothing on loopback may go by way of the proxy.
     environment = {name: value for name, value in environment.items() if not name.lower().endswith("_proxy")}
     environment["http_proxy"] = f"http://127.0.0.1:{free_port()}"

@@ -21,7 +21,7 @@ _FOREIGN = (
 _UNLESS_SET = {
     "AIRFLOW__CORE__PARALLELISM": "8",
     "AIRFLOW__DAG_PROCESSOR__PARSING_PROCESSES": "1",
-    "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "5",  # A new submission waits this long for its DAG.
+    "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "10",  # A new submission may wait this long.
     "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
     # A supervisor may linger this long after its task defers. If the task has resumed by then, the
     # scheduler takes the late exit for a crash, and spends a retry.

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from modelyard.ranking.ratings.clusters import conversations_by_model
 from modelyard.ranking.ratings.fit import Group
 from modelyard.ranking.ratings.scale import Ratings
 from modelyard.ranking.ratings.tally import Floats
@@ -39,6 +40,10 @@ def retire_from(
     ahead = lead > 1e-6  # Equal records differ by rounding alone.
     clear = np.zeros_like(ahead)
     clear[ahead] = is_clear(lead[ahead], variance[ahead], rule.risk)
+    # Where one side won every vote, no scatter shows how alike the votes of a conversation are. Equals do that
+    # in n conversations with a chance of up to 1 in 2 ** n.
+    varied = 0.5 ** conversations_by_model(group.tally)[members] <= rule.risk
+    clear &= varied & varied[:, None]
     # A rival's rating has to be settled too, or every newcomer's lucky start would retire an established model.
     settled = battles >= rule.battles
     above = (clear | (ahead & settled & settled[:, None])).sum(axis=0)

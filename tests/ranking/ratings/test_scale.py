@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.ratings_coverage import Scene, coverage, simulate
-from modelyard.ranking.ratings import fit
+from modelyard.ranking.ratings import covariance
 from modelyard.ranking.ratings.scale import Earlier, rate, rate_again
 from modelyard.ranking.ratings.tally import tally
 from tests.support.battles import expected_scores, tally_of
@@ -121,13 +121,13 @@ def test_when_groups_meet_the_larger_keeps_its_scale():
 
 @pytest.mark.parametrize("scene", [Scene(20, 60), Scene(20, 1000, ties=0.4, traffic=20)], ids=["few", "ties"])
 def test_intervals_cover_the_truth(scene):
-    assert coverage(scene, runs=100) == pytest.approx([0.95, 0.95], abs=0.02)
+    assert coverage(scene, runs=100)[:2] == pytest.approx([0.95, 0.95], abs=0.02)
 
 
 def test_a_group_too_large_for_dense_algebra_gets_the_same_ratings(monkeypatch):
     _, battles = simulate(Scene(60, 500, ties=0.2), np.random.default_rng(0))
     dense = rate(battles)
-    monkeypatch.setattr(fit, "DENSE_MODELS", 10)
+    monkeypatch.setattr(covariance, "DENSE_MODELS", 10)
     large = rate(battles)
     assert points(large) == pytest.approx(points(dense))
     assert [row.celo_high for row in large.rows] == pytest.approx(

@@ -9,16 +9,14 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import cg
 
+from modelyard.ranking.ratings.covariance import Covariance, covariance, laplacian
 from modelyard.ranking.ratings.tally import Floats, Integers, Tally
 
 POINTS = 400 / math.log(10)
 """Elo points in one unit of log odds."""
-DENSE_MODELS = 3000
-"""The largest group whose covariance is worked out in full. The cost is cubic."""
 
 _MAX_STEPS = 200
 _LAST_STEP = 1e-4  # Newton's method leaves about the square of its last step.
-_FEW_BATTLES = 20
 
 
 @dataclass(frozen=True)
@@ -27,27 +25,24 @@ class Group:
 
     tally: Tally
     points: Floats
-    covariance: Any
-    """A square array, which is sparse beyond `DENSE_MODELS`."""
+    covariance: Covariance
 
-    def errors_against(self, weights: Floats) -> Floats:
-        """The standard error of each model's distance from a weighted mean of the group."""
-        shared = self.covariance @ weights
-        variances = self.covariance.diagonal() - 2 * shared + weights @ shared
-        return np.asarray(np.sqrt(variances.clip(0)), np.float64)
+    def margins(self, weights: Floats) -> Floats:
+        """Half the 95% interval of each model's distance from a weighted mean of the group, in points."""
+        return POINTS * self.covariance.margins(weights)
 
     def leads(self, members: Integers) -> tuple[Floats, Floats]:
         """By how much each of `members` (a row) leads each other (a column), and the variance of that."""
-        points, block = self.points[members], self.covariance[np.ix_(members, members)]
-        block = block.toarray() if sparse.issparse(block) else block
-        own = block.diagonal()
-        return points[:, None] - points, own[:, None] + own - 2 * block
+        leads = self.points[members, None] - self.points[members]
+        return leads, POINTS**2 * self.covariance.of_leads(members, leads / POINTS)
 
 
 def fit(tally: Tally) -> list[Group]:
     """Fit each group by itself. The one with the most battles comes first."""
     count, labels = _components(len(tally.models), tally.first, tally.second, "weak")
-    parts = map(tally.among, _positions(labels, count), _positions(labels[tally.first], count))
+    of_pairs = labels[tally.first]
+    of_votes = of_pairs[tally.clustered.pair]
+    parts = map(tally.among, *(_positions(each, count) for each in (labels, of_pairs, of_votes)))
     return [fit_group(part) for part in sorted(parts, key=lambda part: (-part.battles.sum(), part.models))]
 
 
@@ -74,9 +69,7 @@ def fit_group(played: Tally) -> Group:
         # Shortened like this, a long step cannot overshoot, as a full one can where results are lopsided.
         strength += step * (math.log1p(widest) / widest if widest > 0.1 else 1)
         if widest < _LAST_STEP:
-            return Group(
-                played, POINTS * (strength - strength.mean()), POINTS**2 * _covariance(tally, strength)
-            )
+            return Group(played, POINTS * (strength - strength.mean()), covariance(played, tally, strength))
     raise ArithmeticError(f"The rating fit did not converge in {_MAX_STEPS} steps.")
 
 
@@ -99,35 +92,9 @@ def _with_finite_maximum(tally: Tally) -> Tally:
 
 def _solve(tally: Tally, information: Floats, gradient: Floats) -> Floats:
     """Newton's step. The first model is held still, since adding a constant to all changes nothing."""
-    matrix = _laplacian(tally, information)[1:, 1:]
+    matrix = laplacian(tally, information)[1:, 1:]
     if sparse.issparse(matrix):
         step, _ = cg(matrix, gradient[1:], rtol=1e-8, M=sparse.diags_array(1 / matrix.diagonal()))
     else:
         step = np.linalg.solve(matrix, gradient[1:])
     return np.concatenate([[0], step])
-
-
-def _covariance(tally: Tally, strength: Floats) -> Any:
-    """The sandwich estimate, which knows that a tie varies less than a toss of a coin."""
-    chance = special.expit(strength[tally.first] - strength[tally.second])
-    information = tally.battles * chance * (1 - chance)
-    seen = tally.wins * (1 - chance) ** 2 + tally.losses * chance**2 + tally.ties * (0.5 - chance) ** 2
-    # A few battles say little about their own scatter (one tie shows none), so the model's is mixed in.
-    played = tally.battles_by_model
-    prior_share = _FEW_BATTLES / (_FEW_BATTLES + np.minimum(played[tally.first], played[tally.second]))
-    bread, meat = _laplacian(tally, information), _laplacian(tally, seen + prior_share * (information - seen))
-    if sparse.issparse(bread):
-        return sparse.diags_array(meat.diagonal() / bread.diagonal() ** 2, format="csr")
-    inverse = np.zeros_like(bread)
-    inverse[1:, 1:] = np.linalg.inv(bread[1:, 1:])
-    return inverse @ meat @ inverse
-
-
-def _laplacian(tally: Tally, weights: Floats) -> Any:
-    size, degrees = len(tally.models), tally.by_model(weights, weights)
-    if size > DENSE_MODELS:
-        upper = sparse.csr_array((weights, (tally.first, tally.second)), shape=(size, size))
-        return sparse.diags_array(degrees, format="csr") - upper - upper.T
-    matrix = np.diag(degrees)
-    matrix[tally.first, tally.second] = matrix[tally.second, tally.first] = -weights
-    return matrix

@@ -10,7 +10,6 @@ from modelyard.ranking.ratings.fit import Group, fit
 from modelyard.ranking.ratings.tally import Floats, Tally
 
 CENTRE = 1000.0
-_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def _level(group: Group, earlier: Mapping[str, Earlier]) -> float:
 
 
 def _rows(group: Group, number: int, level: float, reference: Floats) -> Iterator[Rating]:
-    tally, ratings, margins = group.tally, group.points + level, _Z_95 * group.errors_against(reference)
+    tally, ratings, margins = group.tally, group.points + level, group.margins(reference)
     battles, wins = tally.battles_by_model, tally.by_model(tally.wins, tally.losses)
     ties = tally.by_model(tally.ties, tally.ties)
     for index in np.argsort(-ratings.round(6), kind="stable"):

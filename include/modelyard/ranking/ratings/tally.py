@@ -1,7 +1,7 @@
 """Battles summed by pair of models. Nothing after this step can depend on their order."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
 import numpy as np
@@ -10,11 +10,32 @@ from numpy.typing import ArrayLike, NDArray
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
+NO_CLUSTER = 0
+
 
 class Outcome(IntEnum):
     MODEL_A = 0
     MODEL_B = 1
     TIE = 2
+
+
+@dataclass(frozen=True)
+class Clustered:
+    """The battles whose conversation or user is known. A row stands for `counts` of them."""
+
+    pair: Integers
+    """The row of the tally."""
+    outcome: NDArray[np.int8]
+    counts: Floats
+    labels: Integers
+    """Two columns, conversation and user. Either may be `NO_CLUSTER`."""
+
+    @classmethod
+    def none(cls) -> "Clustered":
+        return cls(np.empty(0, np.int64), np.empty(0, np.int8), np.empty(0), np.empty((0, 2), np.int64))
+
+    def take(self, rows: Integers | NDArray[np.bool_]) -> "Clustered":
+        return Clustered(self.pair[rows], self.outcome[rows], self.counts[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,7 @@ class Tally:
     wins: Floats
     losses: Floats
     ties: Floats
+    clustered: Clustered = field(default_factory=Clustered.none)
 
     @property
     def battles(self) -> Floats:
@@ -42,11 +64,13 @@ class Tally:
     def battles_by_model(self) -> Floats:
         return self.by_model(self.battles, self.battles)
 
-    def among(self, members: Integers, pairs: Integers) -> "Tally":
-        """The rows `pairs`, all of whose models are in the ascending `members`."""
+    def among(self, members: Integers, pairs: Integers, votes: Integers) -> "Tally":
+        """The ascending rows `pairs`, with their models (`members`, ascending) and rows of `clustered`."""
         first, second = (np.searchsorted(members, side[pairs]) for side in (self.first, self.second))
         names = tuple(self.models[member] for member in members)
-        return Tally(names, first, second, self.wins[pairs], self.losses[pairs], self.ties[pairs])
+        clustered = self.clustered.take(votes)
+        clustered = replace(clustered, pair=np.searchsorted(pairs, clustered.pair))
+        return Tally(names, first, second, self.wins[pairs], self.losses[pairs], self.ties[pairs], clustered)
 
 
 def tally(
@@ -55,6 +79,7 @@ def tally(
     model_b: ArrayLike,
     outcomes: ArrayLike,
     counts: ArrayLike | None = None,
+    labels: Integers | None = None,
 ) -> Tally:
     """`model_a` and `model_b` index `names`. A row stands for one battle, or for its entry in `counts`."""
     size = len(names)
@@ -63,9 +88,15 @@ def tally(
     outcome = np.asarray(outcomes, np.int8)
     outcome = outcome ^ ((a > b) & (outcome != Outcome.TIE))  # Seen from the model that sorts first.
     keys = (np.minimum(a, b).astype(np.int64) * size + np.maximum(a, b)) * len(Outcome) + outcome
-    if counts is None:
+    if counts is None and labels is None:
         keys, counts = np.unique(keys, return_counts=True)
+    weights = np.ones(len(keys)) if counts is None else np.asarray(counts, np.float64)
     pairs, row = np.unique(keys // len(Outcome), return_inverse=True)
     table = np.zeros((len(Outcome), len(pairs)))
-    np.add.at(table, (keys % len(Outcome), row), np.asarray(counts, np.float64))
-    return Tally(tuple(sorted(names)), pairs // size, pairs % size, *table)
+    np.add.at(table, (keys % len(Outcome), row), weights)
+    wins, losses, ties = table
+    summed = Tally(tuple(sorted(names)), pairs // size, pairs % size, wins, losses, ties)
+    if labels is None:
+        return summed
+    known = (labels != NO_CLUSTER).any(axis=1)
+    return replace(summed, clustered=Clustered(row, outcome, weights, labels).take(known))

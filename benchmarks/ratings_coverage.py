@@ -53,7 +53,9 @@ TEN = Scene(10, 1000)
 CLUSTERED = {
     "80 conversations": replace(TEN, conversations=Clusters(80)),
     "80 conversations, 2 models": Scene(2, 2000, conversations=Clusters(80)),
-    "80 conversations, each pair's result repeats": replace(TEN, conversations=Clusters(80, 600, per_pair=True)),
+    "80 conversations, each pair's result repeats": replace(
+        TEN, conversations=Clusters(80, 600, per_pair=True)
+    ),
     "80 conversations that make no difference": replace(TEN, conversations=Clusters(80, shift=0)),
     "1,500 conversations": replace(TEN, conversations=Clusters(1500)),
     "5 users": replace(TEN, users=Clusters(5)),
@@ -105,7 +107,11 @@ def coverage(scene, runs):
     for _ in range(runs):
         truth, played = simulate(scene, random)
         unlabelled = replace(played, clustered=Clustered.none())
-        fits = [(rate(played), None), (rate_again(played, {}), played.battles_by_model), (rate(unlabelled), None)]
+        fits = [
+            (rate(played), None),
+            (rate_again(played, {}), played.battles_by_model),
+            (rate(unlabelled), None),
+        ]
         for kind, (ratings, weights) in enumerate(fits):
             true = truth - np.average(truth, weights=weights) + CENTRE
             held[kind] += sum(
@@ -125,7 +131,9 @@ def main():
         print("| {} | {:.1%} | {:.1%} | {:.1%} |".format(name, *shares), flush=True)
         missed += [] if all(0.93 <= share <= 0.97 for share in shares[:2]) else [name]
     if missed:
-        raise SystemExit(f"The intervals should hold the truth 93 to 97% of the time. They do not for {missed}.")
+        raise SystemExit(
+            f"The intervals should hold the truth 93 to 97% of the time. They do not for {missed}."
+        )
 
 
 if __name__ == "__main__":

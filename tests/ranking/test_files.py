@@ -4,12 +4,14 @@ import io
 import json
 import re
 
+import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from modelyard.errors import BadInput
 from modelyard.ranking.files import cells, reader, rows
+from modelyard.ranking.files.columns import COLUMNS
 from modelyard.ranking.files.reader import read_battles
 from modelyard.typed import tidy
 from tests.support.battles import WINNERS
@@ -18,7 +20,7 @@ BATTLES = [("café", "007", "model_a"), ("007", "NA", "tie"), ("NA", "café", "m
 HEADER = "model_a,model_b,winner\n"
 CSV = HEADER + "".join(",".join(row) + "\n" for row in BATTLES)
 JSONL = "".join(
-    json.dumps(dict(zip(rows.COLUMNS, row, strict=True)), ensure_ascii=False) + "\n" for row in BATTLES
+    json.dumps(dict(zip(COLUMNS, row, strict=True)), ensure_ascii=False) + "\n" for row in BATTLES
 )
 ARRAY = json.dumps([json.loads(line) for line in JSONL.splitlines()], indent=1)
 
@@ -124,6 +126,42 @@ def test_a_bad_row_is_named_by_line(read, text, message):
         read(text)
 
 
+FLAGGED = pd.DataFrame(
+    [(7, a, b, *(int(winner == each) for each in WINNERS)) for a, b, winner in BATTLES],
+    columns=["id", "model_a", "model_b", "winner_model_a", "winner_model_b", "winner_tie"],
+)
+WORDED = pd.DataFrame(BATTLES, columns=COLUMNS).assign(conversation_a=[[{"role": "user"}]] * 3)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        FLAGGED,
+        FLAGGED.astype(dict.fromkeys(FLAGGED.columns[3:], bool)),
+        FLAGGED.astype(dict.fromkeys(FLAGGED.columns[3:], float)),
+        *(WORDED.replace("tie", tie) for tie in ("tie (bothbad)", "tie (inconsistent)", "both_bad")),
+    ],
+)
+def test_the_forms_in_which_the_arena_publishes_votes(read, table):
+    objects = (table.to_json(orient="records", lines=lines) for lines in (True, False))
+    for content in (table.to_csv(), table.to_parquet(), *objects):
+        assert read(content) == read(content, known={"café", "007", "NA"}) == BATTLES
+
+
+@pytest.mark.parametrize("flags", [(0, 0, 0), (1, 1, 0), (1, 0, 2)])
+def test_flags_that_name_no_single_winner_are_refused(read, flags):
+    table = FLAGGED.copy()
+    table.iloc[2, 3:] = flags
+    for content, line in [(table.to_csv(), 4), (table.to_parquet(), 3)]:
+        with pytest.raises(BadInput, match=f"line {line}: exactly one of winner_model_a"):
+            read(content)
+
+
+def test_parquet_that_was_cut_short_is_refused(read):
+    with pytest.raises(BadInput, match="not valid Parquet"):
+        read(WORDED.to_parquet()[:-20])
+
+
 def test_a_repeated_battle_id_counts_once(read):
     assert read("battle_id," + HEADER + "9,a,b,tie\n1,a,b,tie\n9,a,b,tie\n") == [("a", "b", "tie")] * 2
 
@@ -193,7 +231,7 @@ names = st.text(st.characters(categories=["Ll", "Nd", "P"]), min_size=2, max_siz
 def test_what_a_library_wrote_reads_back(read, battles, delimiter):
     battles = [(f"{a}1", f"{b}2", winner) for a, b, winner in battles]
     table = io.StringIO()
-    csv.writer(table, delimiter=delimiter).writerows([rows.COLUMNS, *battles])
-    objects = [dict(zip(rows.COLUMNS, battle, strict=True)) for battle in battles]
+    csv.writer(table, delimiter=delimiter).writerows([COLUMNS, *battles])
+    objects = [dict(zip(COLUMNS, battle, strict=True)) for battle in battles]
     for text in (table.getvalue(), json.dumps(objects), json.dumps(objects, indent=2)):
         assert read(text) == battles

@@ -1,12 +1,11 @@
 import json
 import random
 
-import numpy as np
 import pytest
 from sqlalchemy.exc import IntegrityError
 
 from modelyard.errors import BadInput
-from modelyard.ranking import battles, imports, repeats
+from modelyard.ranking import battles, imports
 from modelyard.ranking.battles import list_battles
 from modelyard.ranking.files.reader import read_battles
 from modelyard.ranking.imports import Imported
@@ -24,7 +23,13 @@ def sheet(folder, rows, header="model_a,model_b,winner"):
     return folder / "votes.csv"
 
 
+def timed(rows, day, time="2025-03-{day:02} {hour:02}:{minute:02}:30"):
+    return [f"{row},{time.format(day=day, hour=at // 60, minute=at % 60)}" for at, row in enumerate(rows)]
+
+
 LOG = votes(300, seed=0)
+TIMED = "model_a,model_b,winner,time"
+UNCLEAR = "may count twice.* --as-new.* battle_id"
 
 
 def test_a_file_is_imported_once_however_it_is_saved_and_only_its_growth_after_that(abcd, tmp_path):
@@ -33,20 +38,28 @@ def test_a_file_is_imported_once_however_it_is_saved_and_only_its_growth_after_t
     path.write_text(path.read_text().replace(",", ";"), encoding="utf-16", newline="\r\n")
     assert import_file(abcd, path) == Imported(0, 35)
     assert import_file(abcd, battles_file(path, ("a", "b", 20, 10, 5), ("a", "c", 1, 1))) == Imported(2, 35)
-    assert import_file(abcd, battles_file(path, ("a", "b", 12, 15, 8))) == Imported(35, 0)
+    assert import_file(abcd, battles_file(path, ("a", "b", 12, 15, 8)), as_new=True) == Imported(35, 0)
     assert (row_of(abcd, "a").num_battles, row_of(abcd, "a").num_wins) == (72, 33)
 
 
-def test_a_short_file_is_not_mistaken_for_the_start_of_another(abcd, tmp_path):
-    found = [import_file(abcd, battles_file(tmp_path / "votes.csv", ("a", "b", wins))) for wins in (2, 2, 3)]
-    assert found == [Imported(2, 0), Imported(0, 2), Imported(3, 0)]
+@pytest.mark.parametrize("length", [1, 3, 12, 50])
+def test_a_log_of_any_length_that_has_grown_adds_its_new_rows(abcd, tmp_path, length):
+    found = [import_file(abcd, sheet(tmp_path, LOG[:size])) for size in (length, length, 60, 61)]
+    assert found == [Imported(length, 0), Imported(0, length), Imported(60 - length, length), Imported(1, 60)]
 
 
-def test_a_first_short_sheet_that_has_grown_is_refused_unless_it_is_called_new(abcd, tmp_path):
-    import_file(abcd, sheet(tmp_path, LOG[:12]))
-    with pytest.raises(BadInput, match="Battles 1 to 12 are those of an earlier file"):
-        import_file(abcd, sheet(tmp_path, LOG[:13]))
-    assert import_file(abcd, sheet(tmp_path, LOG[:13]), as_new=True) == Imported(13, 0)
+def test_two_logs_grow_side_by_side(abcd, tmp_path):
+    logs = LOG, votes(300, seed=1)
+    for log in logs:
+        import_file(abcd, sheet(tmp_path, log[:100]), as_new=True)
+    assert {import_file(abcd, sheet(tmp_path, log)) for log in logs} == {Imported(200, 100)}
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, [*logs[0], *logs[1]]))
+
+
+def test_only_a_short_start_can_be_called_new(abcd, tmp_path):
+    found = [import_file(abcd, sheet(tmp_path, LOG[:size]), as_new=True) for size in (12, 30, 40)]
+    assert found == [Imported(12, 0), Imported(30, 0), Imported(10, 30)]
 
 
 def test_files_with_battle_ids_may_overlap_in_any_order(abcd, tmp_path):
@@ -83,30 +96,22 @@ def test_an_import_that_is_too_big_or_fails_midway_leaves_nothing_and_can_be_rep
 
 
 @pytest.mark.parametrize(
-    ("rows", "likeness"),
+    "rows",
     [
-        (sorted(LOG), "sorted or corrected"),
-        (sorted(LOG[:200]), "sorted or corrected"),
-        (sorted(["a,b,tie", *LOG[3:]]), "sorted or corrected"),
-        ([*LOG[:100], "d,a,tie", *LOG[101:], *votes(900, seed=1)], "Battles 1 to 100 are on record"),
-        ([*LOG[220:], *votes(500, seed=1)], "Battles 1 to 80 are on record"),
-        ([*votes(50, seed=1), *LOG], "Battles 51 to 350 are on record"),
-    ],
-    ids=[
-        "sorted",
-        "first part sorted",
-        "sorted and corrected",
-        "corrected and grown",
-        "overlap",
-        "newest first",
+        pytest.param(sorted(LOG), id="sorted"),
+        pytest.param(sorted(LOG[:200]), id="first part sorted"),
+        pytest.param(sorted(["a,b,tie", *LOG[3:]]), id="sorted and corrected"),
+        pytest.param(sorted([*LOG, *votes(3000, seed=1)]), id="sorted and much extended"),
+        pytest.param([*LOG[:100], "d,a,tie", *LOG[101:], *votes(900, seed=1)], id="corrected and grown"),
+        pytest.param([*LOG[220:], *votes(500, seed=1)], id="overlap"),
+        pytest.param([*votes(50, seed=1), *LOG], id="newest first"),
+        pytest.param(votes(4, seed=1), id="another day"),
     ],
 )
-def test_a_file_that_repeats_earlier_imports_is_refused_unless_it_is_called_new(
-    abcd, tmp_path, rows, likeness
-):
+def test_a_file_that_may_repeat_earlier_imports_is_refused_unless_it_is_called_new(abcd, tmp_path, rows):
     for length in (200, 300):
         import_file(abcd, sheet(tmp_path, LOG[:length]))
-    with pytest.raises(BadInput, match=likeness):
+    with pytest.raises(BadInput, match=UNCLEAR):
         import_file(abcd, sheet(tmp_path, rows))
     assert len(list_battles(abcd.database, limit=5000)) == 300
     assert import_file(abcd, sheet(tmp_path, rows), as_new=True) == Imported(len(rows), 0)
@@ -116,19 +121,75 @@ def test_a_file_that_repeats_earlier_imports_is_refused_unless_it_is_called_new(
 def test_a_file_that_was_given_ids_afterwards_is_noticed(abcd, tmp_path):
     import_file(abcd, sheet(tmp_path, LOG))
     numbered = [f"{row},{number}" for number, row in enumerate(LOG)]
-    with pytest.raises(BadInput, match="would count twice"):
+    with pytest.raises(BadInput, match=UNCLEAR):
         import_file(abcd, sheet(tmp_path, numbered, "model_a,model_b,winner,battle_id"))
 
 
-def test_other_days_of_the_same_models_are_new(abcd, tmp_path):
-    assert {import_file(abcd, sheet(tmp_path, votes(300, day))) for day in range(10)} == {Imported(300, 0)}
+def test_files_with_ids_are_taken_once_one_has_been_called_new(abcd, tmp_path):
+    import_file(abcd, sheet(tmp_path, LOG[:5]))
+    first, second = ([f"{row},{day}-{at}" for at, row in enumerate(sorted(LOG))] for day in (1, 2))
+    header = "model_a,model_b,winner,battle_id"
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, first, header))
+    import_file(abcd, sheet(tmp_path, first, header), as_new=True)
+    assert import_file(abcd, sheet(tmp_path, second, header)) == Imported(300, 0)
 
 
-@pytest.mark.parametrize("share", [0.5, 0.9, 0.99])
-def test_two_long_logs_of_one_pair_share_no_telling_run(share):
-    new, stored = (np.random.default_rng(0).random((2, 100_000)) < share).astype(np.int64)
-    assert repeats.shared_run(new, stored) is None
-    assert repeats.shared_run(np.sort(new), np.sort(stored)) is None
+def test_a_log_that_was_corrected_after_its_first_import_is_refused(abcd, tmp_path):
+    for length in (200, 300):
+        import_file(abcd, sheet(tmp_path, LOG[:length]))
+    with pytest.raises(BadInput, match=f"99 of the file's 299 .*{UNCLEAR}"):
+        import_file(abcd, sheet(tmp_path, [*LOG[:250], *LOG[251:]]))
+
+
+def test_battles_of_other_models_are_new(abcd, tmp_path):
+    import_file(abcd, sheet(tmp_path, ["a,b,tie"]))
+    assert import_file(abcd, sheet(tmp_path, ["c,d,tie", "a,c,tie"])) == Imported(2, 0)
+
+
+def test_rows_with_a_time_are_known_in_any_order_and_other_days_are_new(abcd, tmp_path):
+    first, second, third = (timed(LOG, day) for day in (1, 2, 3))
+    first.append(first[-1])  # Two votes in one second.
+    assert import_file(abcd, sheet(tmp_path, first, TIMED)) == Imported(301, 0)
+    assert import_file(abcd, sheet(tmp_path, second, TIMED)) == Imported(300, 0)
+    assert import_file(abcd, sheet(tmp_path, sorted(first), TIMED)) == Imported(0, 301)
+    mixed = sorted([*first[100:], *second[:50], *third])
+    assert import_file(abcd, sheet(tmp_path, mixed, TIMED), as_new=True) == Imported(300, 251)
+
+
+def test_a_spreadsheet_that_reorders_columns_and_respells_cells_adds_nothing(abcd, tmp_path):
+    rows = [f"{at},{row},{at:03},0.123456789012,True" for at, row in enumerate(LOG)]
+    import_file(abcd, sheet(tmp_path, rows, ",model_a,model_b,winner,conversation_id,score,anony"))
+    saved = sorted(f"TRUE,{row},0.123456789,{at}" for at, row in enumerate(LOG))
+    saved = [f"{at},{row}" for at, row in enumerate(saved)]
+    header = ",anony,model_a,model_b,winner,score,Conversation ID"
+    assert import_file(abcd, sheet(tmp_path, saved, header)) == Imported(0, 300)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("2025-03-{day:02} {hour:02}:{minute:02}:30", "3/{day}/2025 {hour}:{minute:02}"),
+        ("174000{hour:02}{minute:02}.734", "174000{hour:02}{minute:02}"),
+        ("174000{hour:02}{minute:02}734", "1.74E+12"),
+    ],
+)
+def test_times_that_a_spreadsheet_rewrote_do_not_count_twice(abcd, tmp_path, before, after):
+    import_file(abcd, sheet(tmp_path, timed(LOG[:200], 1, before), TIMED))
+    saved = timed(LOG, 1, after)
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, sorted(saved), TIMED))
+    assert import_file(abcd, sheet(tmp_path, saved, TIMED)) == Imported(100, 200)
+
+
+@pytest.mark.parametrize(("column", "cell"), [("language", "en"), ("date", "2025-03-01"), ("id", "{}")])
+def test_a_column_that_does_not_tell_battles_apart_drops_none(abcd, tmp_path, column, cell):
+    first, second = ([f"{row},{cell.format(at)}" for at, row in enumerate(votes(300, day))] for day in (1, 2))
+    header = f"model_a,model_b,winner,{column}"
+    import_file(abcd, sheet(tmp_path, first, header))
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, second, header))
+    assert import_file(abcd, sheet(tmp_path, second, header), as_new=True) == Imported(300, 0)
 
 
 def test_a_dry_run_counts_and_stores_nothing(installation, tmp_path):

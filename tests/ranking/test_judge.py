@@ -5,10 +5,12 @@ import subprocess
 import sys
 
 import pytest
+import sqlalchemy as sa
 from pydantic import ValidationError
 
 from modelyard.chat.client import ServiceError
 from modelyard.chat.opening import open_chat
+from modelyard.db.tables import battles
 from modelyard.packaged import DAGS
 from modelyard.ranking.battles import list_battles
 from modelyard.ranking.judge import decide, judge_battles
@@ -76,6 +78,17 @@ def test_a_run_stores_model_labelled_votes_from_a_judge_that_sees_no_names(insta
         "Bearer sesame",
     )
     assert talker not in json.dumps(server.bodies)
+
+
+def test_votes_on_one_conversation_share_its_label(installation, talker, tmp_path):
+    path = tmp_path / "two.jsonl"
+    path.write_text("".join(conversation(text).model_dump_json() + "\n" for text in ("Hi", "Bye")))
+    with scripted(prefers_the_longer) as server:
+        run(installation, server, battles=8, concurrency=1, conversations=str(path))
+    with installation.database.read() as connection:
+        labels = connection.scalars(sa.select(battles.c.conversation).order_by(battles.c.id)).all()
+    asked = ["Bye" in json.dumps(body) for body in server.bodies[::2]]
+    assert len(set(labels)) == len(set(zip(labels, asked, strict=True))) == 2
 
 
 def test_an_outage_ends_the_run_early_and_the_next_try_holds_only_the_rest(installation, talker):

@@ -1,6 +1,9 @@
 import pytest
+import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
+from modelyard.db.tables import battles
+from modelyard.ranking.labels import label
 from modelyard.ranking.ratings.stored import rate_all
 from modelyard.web.app import create_app
 from tests.support.chats import conversation
@@ -43,6 +46,20 @@ def test_blind_votes_reach_the_right_model_and_the_leaderboard(installation, htt
     assert (best["submission_id"], best["rank"], best["num_wins"]) == (speakers["Yes"], 1, 6)
     older = http.get("/api/battles?limit=2&before=5").json()["battles"]
     assert [(each["id"], each["source"]) for each in older] == [(4, "api"), (3, "api")]
+
+
+def test_a_vote_keeps_its_conversation_and_user(installation, http, speakers):
+    later = conversation("Hello").followed_by("Bot", "Yes").followed_by("User", "Why?").model_dump()
+    named = HELLO | {"conversation_id": 7, "user_id": "u1"}
+    for request in (HELLO, later, conversation("Bye").model_dump(), named):
+        vote(http, http.post("/api/battles", json=request).json(), "tie")
+    battle_id = http.post("/api/battles", json=named).json()["battle_id"]
+    http.post(f"/api/battles/{battle_id}/vote", json={"winner": "tie", "user_id": "u2"})
+    with installation.database.read() as connection:
+        query = sa.select(battles.c.conversation, battles.c.voter).order_by(battles.c.id)
+        hello, again, bye, *given = connection.execute(query).all()
+    assert hello == again != bye
+    assert given == [(label("7"), label("u1")), (label("7"), label("u2"))]
 
 
 def test_a_vote_can_be_repeated_but_not_changed_or_invented(http, speakers):

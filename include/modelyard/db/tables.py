@@ -267,6 +267,8 @@ battles = Table(
     Column("source", Text, nullable=False),
     Column("judge", Text),
     Column("at", Moment, nullable=False),
+    # Digests. `ranking.battles.Battle` says of what.
+    *(Column(name, sa.BigInteger) for name in ("conversation", "voter", "layout", "details")),
 )
 
 open_pairs = Table(
@@ -275,6 +277,8 @@ open_pairs = Table(
     Column("battle_id", Text, primary_key=True),
     *_sides(),
     Column("at", Moment, nullable=False, index=True),
+    Column("conversation", sa.BigInteger),
+    Column("voter", sa.BigInteger),
 )
 
 battle_imports = Table(
@@ -283,6 +287,7 @@ battle_imports = Table(
     Column("fingerprint", Text, primary_key=True),
     Column("battles", Integer, nullable=False),
     Column("at", Moment, nullable=False),
+    Column("continued", sa.Boolean, nullable=False, server_default=sa.false()),  # By a longer file.
 )
 
 events = Table(

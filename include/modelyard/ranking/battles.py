@@ -20,6 +20,7 @@ LOCK = "battles"
 VOTE_WITHIN = timedelta(hours=24)
 
 _BATCH = 10_000
+_INTERNAL = ("key", "conversation", "voter", "layout", "details")
 
 
 class Source(StrEnum):
@@ -35,29 +36,46 @@ class Battle(NamedTuple):
     """`model_a`, `model_b` or `tie`."""
     key: str | None = None
     """No two battles share one."""
+    conversation: int | None = None
+    voter: int | None = None
+    """These two are `labels.label` of the ids."""
+    layout: int | None = None
+    details: int | None = None
+    """These two know an imported row again that has no id. See `files.details`."""
 
 
-def open_pair(database: Database, model_a: str, model_b: str) -> str:
+def open_pair(
+    database: Database, model_a: str, model_b: str, conversation: int | None = None, voter: int | None = None
+) -> str:
     """Remember who is behind two replies, and return the id that a vote has to name."""
     pair = {"battle_id": secrets.token_hex(16), "model_a": model_a, "model_b": model_b, "at": now()}
     with database.write(lock="pairs") as connection:
         connection.execute(open_pairs.delete().where(open_pairs.c.at < now() - VOTE_WITHIN))
-        connection.execute(open_pairs.insert().values(pair))
+        connection.execute(open_pairs.insert().values(**pair, conversation=conversation, voter=voter))
     return str(pair["battle_id"])
 
 
-def vote(database: Database, battle_id: str, winner: str, settings: RatingSettings) -> Battle:
+def vote(
+    database: Database,
+    battle_id: str,
+    winner: str,
+    settings: RatingSettings,
+    conversation: int | None = None,
+    voter: int | None = None,
+) -> Battle:
     """Repeating a vote changes nothing, and changing it is refused: its models have been revealed."""
     key = f"{Source.API}:{battle_id}"
     with database.write(lock=LOCK) as connection:
         if cast := connection.execute(battles.select().where(battles.c.key == key)).first():
             if cast.winner != winner:
                 raise Conflict(f"This battle already has the vote {cast.winner}. Ask for a new pair.")
-            return Battle(cast.model_a, cast.model_b, winner, key)
+            return Battle(cast.model_a, cast.model_b, winner, key, cast.conversation, cast.voter)
         fresh = (open_pairs.c.battle_id == battle_id, open_pairs.c.at >= now() - VOTE_WITHIN)
         if not (pair := connection.execute(open_pairs.select().where(*fresh)).first()):
             raise Missing("This pair does not exist, or is more than a day old. Ask for a new one.")
-        battle = Battle(pair.model_a, pair.model_b, winner, key)
+        battle = Battle(
+            pair.model_a, pair.model_b, winner, key, conversation or pair.conversation, voter or pair.voter
+        )
         store(connection, [battle], Source.API, None, settings)
         return battle
 
@@ -132,7 +150,7 @@ class Counts:
 
 def list_battles(database: Database, *, limit: int, before: int | None = None) -> list[dict[str, Any]]:
     """Newest first. `before` is the `id` at which the last page ended."""
-    query = sa.select(*(column for column in battles.c if column.name != "key"))
+    query = sa.select(*(column for column in battles.c if column.name not in _INTERNAL))
     query = query if before is None else query.where(battles.c.id < before)
     with database.read() as connection:
         rows = connection.execute(query.order_by(battles.c.id.desc()).limit(limit))

@@ -1,7 +1,8 @@
-"""Store those battles of a file that are not on record yet."""
+"""Store those battles of a file that are not stored yet."""
 
+import functools
 import itertools
-from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,13 +13,16 @@ import sqlalchemy as sa
 from modelyard.db.database import Database
 from modelyard.db.tables import battle_imports, battles, now
 from modelyard.errors import BadInput
-from modelyard.ranking import repeats
 from modelyard.ranking.battles import LOCK, Battle, Source, batches, store
 from modelyard.ranking.files.reader import BattleFile
+from modelyard.ranking.repeats import EarlierFile, Mask, Repeats, Stored, find_repeats, repeats_without_ids
 from modelyard.ranking.settings import RatingSettings
 
 MAX_IMPORT = 1_000_000
 """New battles in one file. Votes wait while they are stored, and on SQLite give up after a minute."""
+
+_KIND = (battles.c.model_a, battles.c.model_b, battles.c.winner)
+_IMPORTED = battles.c.source == Source.IMPORT
 
 
 @dataclass(frozen=True)
@@ -35,96 +39,89 @@ def import_battles(
     as_new: bool = False,
     dry_run: bool = False,
 ) -> Imported:
-    """All or nothing. Battles are known again by their `battle_id`, or else by the file that they were in."""
+    """All or nothing. `as_new` stores the battles that cannot be told from stored ones."""
     with database.read() if dry_run else database.write(lock=LOCK) as connection:
+        query = sa.select(battle_imports.c.fingerprint, battle_imports.c.battles, battle_imports.c.continued)
+        earlier = [EarlierFile(*row) for row in connection.execute(query)]
         if file.keys is None:
-            known, fingerprint = _earlier_file(connection, file)
-            if 0 < known < min(repeats.FEWEST, len(file)):
-                if not as_new:
-                    raise _counts_twice(f"Battles 1 to {known} are those of an earlier file")
-                known = 0
-            new: Iterator[Battle] = (Battle(*row) for row in file.rows(known))
+            repeats = find_repeats(file, _stored(connection, file), earlier, as_new=as_new)
         else:
-            known, fingerprint = 0, None
-            keys = (f"{Source.IMPORT}:{bytes(key).hex()}" for key in file.keys)
-            new = _new_by_id(
-                connection, (Battle(*row, key) for row, key in zip(file.rows(), keys, strict=True))
+            known = np.fromiter(_known_by_id(connection, file), np.bool_)
+            repeats = Repeats(
+                known, repeats_without_ids(file, known, earlier, _imports_without_ids(connection, file))
             )
-        added = list(itertools.islice(new, MAX_IMPORT + 1))
-        if len(added) > MAX_IMPORT:
+        added = int((~repeats.known).sum())
+        if added > MAX_IMPORT:
             raise BadInput(f"The file has more than {MAX_IMPORT:,} new battles. Import it in parts.")
-        if len(added) >= repeats.FEWEST and not as_new:
-            _refuse_repeats(connection, added, known)
+        if repeats.unclear and not as_new:
+            raise BadInput(
+                f"{repeats.unclear:,} of the file's {len(file):,} battles cannot be told from ones that were "
+                "imported before, and may count twice. Nothing was imported. Remove any that were, and pass "
+                "--as-new to store the rest. Battles that have a battle_id from their first import on are "
+                "always told apart."
+            )
         if added and not dry_run:
-            if fingerprint:
-                connection.execute(
-                    battle_imports.insert().values(fingerprint=fingerprint, battles=len(file), at=now())
-                )
-            store(connection, added, Source.IMPORT, None, settings)
-    return Imported(len(added), len(file) - len(added))
+            store(connection, _battles(file, ~repeats.known), Source.IMPORT, None, settings)
+            if file.keys is None:
+                _remember(connection, file, earlier, repeats.continues)
+    return Imported(added, len(file) - added)
 
 
-def _earlier_file(connection: sa.Connection, file: BattleFile) -> tuple[int, str]:
-    """The length of the longest whole earlier file at the start of this one, and this one's fingerprint."""
-    size, length = len(file), battle_imports.c.battles
-    query = sa.select(length, battle_imports.c.fingerprint)
-    earlier = connection.execute(query.where(length.between(min(repeats.SUSPECT, size), size))).all()
-    ours = file.fingerprints({size, *(each.battles for each in earlier)})
-    return max((each.battles for each in earlier if ours[each.battles] == each.fingerprint), default=0), ours[
-        size
-    ]
+def _battles(file: BattleFile, wanted: Mask) -> Iterator[Battle]:
+    for row, at in zip(itertools.compress(file.rows(), wanted), np.flatnonzero(wanted), strict=True):
+        conversation, voter = (None, None) if file.labels is None else file.labels[at].tolist()
+        if file.keys is None:
+            yield Battle(*row, None, conversation or None, voter or None, file.layout, int(file.details[at]))
+        else:
+            yield Battle(
+                *row, f"{Source.IMPORT}:{bytes(file.keys[at]).hex()}", conversation or None, voter or None
+            )
 
 
-def _new_by_id(connection: sa.Connection, found: Iterator[Battle]) -> Iterator[Battle]:
-    query = sa.select(*(battles.c[name] for name in Battle._fields))
-    for batch in batches(found):
-        rows = connection.execute(query.where(battles.c.key.in_([battle.key for battle in batch])))
-        stored = {row.key: Battle(*row) for row in rows}
+def _remember(
+    connection: sa.Connection, file: BattleFile, earlier: list[EarlierFile], continues: EarlierFile | None
+) -> None:
+    fingerprint = file.fingerprints([len(file)])[len(file)]
+    if all(each.fingerprint != fingerprint for each in earlier):
+        connection.execute(
+            battle_imports.insert().values(fingerprint=fingerprint, battles=len(file), at=now())
+        )
+    if continues:
+        shorter = battle_imports.c.fingerprint == continues.fingerprint
+        connection.execute(battle_imports.update().where(shorter).values(continued=True))
+
+
+def _known_by_id(connection: sa.Connection, file: BattleFile) -> Iterator[bool]:
+    for batch in batches(_battles(file, np.ones(len(file), np.bool_))):
+        query = sa.select(*_KIND, battles.c.key).where(battles.c.key.in_([battle.key for battle in batch]))
+        stored = {row.key: Battle(*row) for row in connection.execute(query)}
         for battle in batch:
-            if (known := stored.get(battle.key)) is None:
-                yield battle
-            elif known != battle:
+            if (known := stored.get(battle.key)) and known[:3] != battle[:3]:
                 raise BadInput(
                     f"The battle_id of {battle.model_a} against {battle.model_b} ({battle.winner}) is on record "
                     f"for {known.model_a} against {known.model_b} ({known.winner}). Nothing was imported. "
                     "Ids have to be unique over all files: put the file's name in front, for example."
                 )
+            yield known is not None
 
 
-def _refuse_repeats(connection: sa.Connection, added: list[Battle], known: int) -> None:
-    """`known` battles came before these in their file."""
-    kinds: dict[tuple[str, ...], int] = {}
-    new = np.array([kinds.setdefault(battle[:3], len(kinds)) for battle in added])
-    stored, starts = _newest_imported(connection, kinds, without_ids=added[0].key is not None)
-    if run := repeats.shared_run(new, stored):
-        likeness = f"Battles {known + run[0] + 1:,} to {known + run[1]:,} are on record in that order"
-    # What a log has gained since its last import is new, however like that import it is.
-    elif not known and (place := repeats.same_totals(new, stored, list(starts.values()))) is not None:
-        when = f"{list(starts)[place]:%Y-%m-%d at %H:%M} UTC"
-        likeness = f"The file looks like what was imported on {when}, sorted or corrected"
-    else:
-        return
-    raise _counts_twice(likeness)
+def _stored(connection: sa.Connection, file: BattleFile) -> Stored:
+    kind_of = functools.lru_cache(maxsize=2**16)(file.kind_of)
+    query = sa.select(*_KIND, battles.c.details).where(battles.c.layout == file.layout)
+    rows = connection.execute(query.execution_options(yield_per=10_000))
+    alike = np.fromiter(((kind_of(a, b, winner), details) for a, b, winner, details in rows), (np.int64, 2))
+    others = sa.select(*_KIND).distinct().where(_IMPORTED, battles.c.layout.is_distinct_from(file.layout))
+    other_kinds = np.fromiter(itertools.starmap(kind_of, connection.execute(others)), np.int64)
+    return Stored(alike[:, 0], alike[:, 1], other_kinds)
 
 
-def _counts_twice(likeness: str) -> BadInput:
-    return BadInput(
-        f"{likeness}, and would count twice. Nothing was imported. "
-        "Keep only the battles that are new, or pass --as-new if they all are."
-    )
-
-
-def _newest_imported(
-    connection: sa.Connection, kinds: dict[tuple[str, ...], int], *, without_ids: bool
-) -> tuple[repeats.Kinds, dict[datetime, int]]:
-    """Oldest first, and where each import starts among them. The battles of one import share their time."""
-    columns = battles.c
-    wanted = [columns.source == Source.IMPORT, *([columns.key.is_(None)] if without_ids else [])]
-    oldest = sa.select(columns.id).where(*wanted).order_by(columns.id.desc()).offset(MAX_IMPORT).limit(1)
-    query = sa.select(columns.model_a, columns.model_b, columns.winner, columns.at).order_by(columns.id)
-    query = query.where(*wanted, columns.id > (connection.scalar(oldest) or 0))
-    stored, starts = array("q"), dict[datetime, int]()
-    for a, b, winner, at in connection.execute(query.execution_options(yield_per=10_000)):
-        starts.setdefault(at, len(stored))
-        stored.append(kinds.setdefault((a, b, winner), len(kinds)))
-    return np.array(stored, np.int64), starts
+def _imports_without_ids(connection: sa.Connection, file: BattleFile) -> dict[datetime, Counter[int]]:
+    """Those since the last import with ids, which is when a user may have added ids to old battles."""
+    last = sa.select(sa.func.max(battles.c.id)).where(_IMPORTED, battles.c.key.is_not(None))
+    query = sa.select(battles.c.at, *_KIND, sa.func.count()).group_by(battles.c.at, *_KIND)
+    found = defaultdict[datetime, Counter[int]](Counter)  # The battles of one import share their time.
+    for at, a, b, winner, count in connection.execute(
+        query.where(_IMPORTED, battles.c.id > (connection.scalar(last) or 0))
+    ):
+        found[at][file.kind_of(a, b, winner)] += count
+    return found

@@ -16,6 +16,7 @@ from modelyard.errors import BadInput, ModelyardError
 from modelyard.measure.safety.conversations import load_conversations
 from modelyard.ranking.arena import draw_pair
 from modelyard.ranking.battles import Battle, Source, add_judged, stored_keys
+from modelyard.ranking.labels import label
 from modelyard.ranking.settings import JudgeSettings, RatingSettings
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ async def judge_battles(
         for key in waiting:
             if len(streak) >= _FAILURES_IN_A_ROW:
                 return
-            conversation = random.Random(key).choice(conversations)
+            number = random.Random(key).randrange(len(conversations))
+            conversation = conversations[number]
             try:
                 pair = await draw_pair(database, open_chat, conversation)
                 winner = await decide(judge, conversation, pair.reply_a, pair.reply_b)
@@ -61,7 +63,7 @@ async def judge_battles(
                 counts["failed"] += 1
                 streak.append(error)
                 continue
-            battle = Battle(pair.model_a, pair.model_b, winner, key)
+            battle = Battle(pair.model_a, pair.model_b, winner, key, label(f"{Source.JUDGE}:{number}"))
             await asyncio.to_thread(add_judged, database, battle, judge.model, ratings)
             counts["decided"] += 1
             streak.clear()

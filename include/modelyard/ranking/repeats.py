@@ -1,55 +1,140 @@
-"""Whether battles that have no ids are those of earlier imports over again.
+"""Which battles of a file without ids are stored already, and where that cannot be told.
 
-Equal rows prove nothing, since two models meet many times. So this looks for more likeness than chance gives.
+Two models meet many times, so equal models and winner prove nothing. A battle is known by its whole row where that
+tells it from others, or by its place in a file that has only grown since it was imported.
 """
 
-import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 import numpy as np
 from numpy.typing import NDArray
 
-Kinds = NDArray[np.int64]
-"""A number for each battle, which it shares with all that have the same models and winner."""
+from modelyard.ranking.files.reader import BattleFile
+from modelyard.ranking.ratings.tally import Integers
 
-FEWEST = 20
-"""Fewer battles than this could well be alike in two different files."""
-SUSPECT = 5
-"""A file that begins with a whole earlier one of this many is worth asking about."""
-RUN = 64
-_CHANGES_IN_A_RUN = 24  # Sorted files, and those of one lopsided pair, share runs with fewer.
-_SHARE_OF_CHANCE = 0.25
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+Mask = NDArray[np.bool_]
 
+SHORT_FILE = 20
+"""Another file can begin with fewer battles than this by chance, so `--as-new` overrides such a match."""
 
-def shared_run(new: Kinds, stored: Kinds) -> tuple[int, int] | None:
-    """The start and stop in `new` of the first long stretch that `stored` has in the same order."""
-    if min(len(new), len(stored)) < RUN:
-        return None
-    changes = np.convolve(new[1:] != new[:-1], np.ones(RUN - 1, np.int32), "valid")
-    shared = np.isin(_run_hashes(new), _run_hashes(stored))
-    if not (telling := shared & (changes >= _CHANGES_IN_A_RUN)).any():
-        return None
-    at, gaps = telling.argmax(), np.flatnonzero(~shared)
-    return int(gaps[gaps < at].max(initial=-1)) + 1, int(gaps[gaps > at].min(initial=len(shared))) + RUN - 1
+_DISTINCT_SHARE = 0.9  # Two votes may fall in one second. A column of days or of topics repeats far more.
+_ODD = 0x1E3779B97F4A7C15
 
 
-def _run_hashes(kinds: Kinds) -> NDArray[np.uint64]:
-    hashes = np.zeros(len(kinds) - RUN + 1, np.uint64)
-    for offset in range(RUN):
-        hashes = (hashes ^ (hashes >> np.uint64(29))) * _MULTIPLIER
-        hashes += kinds[offset : offset + len(hashes)].view(np.uint64)
-    return hashes
+@dataclass(frozen=True)
+class EarlierFile:
+    fingerprint: str
+    battles: int
+    continued: bool
+    """Whether a longer version of it has been imported."""
 
 
-def same_totals(new: Kinds, stored: Kinds, starts: list[int]) -> int | None:
-    """The place in `starts` of an import that, alone or with all later ones, is `new` sorted or corrected."""
-    ours = np.bincount(new, minlength=stored.max(initial=0) + 1)
-    for place, (start, stop) in enumerate(itertools.pairwise([*starts, len(stored)])):
-        for earlier in (stored[start:stop], stored[start:]):
-            if len(new) / 2 <= len(earlier) <= len(new) * 2:
-                theirs = np.bincount(earlier, minlength=len(ours))
-                # The mean gap between two counts of one rate, were they drawn apart.
-                by_chance = np.sqrt(2 / np.pi * (ours + theirs)).sum()
-                if np.abs(ours - theirs).sum() <= _SHARE_OF_CHANCE * by_chance:
-                    return place
-    return None
+@dataclass(frozen=True)
+class Stored:
+    """Imported battles. A kind is a number for a model_a, model_b and winner, as in `BattleFile.kinds`."""
+
+    kinds: Integers
+    details: Integers
+    """These two are of the battles that came in the file's layout."""
+    other_kinds: Integers
+    """The kinds that came in other layouts, whose details cannot be compared with the file's."""
+
+
+@dataclass(frozen=True)
+class Repeats:
+    known: Mask
+    unclear: int
+    """How many of the others may be stored too."""
+    continues: EarlierFile | None = None
+
+
+def find_repeats(
+    file: BattleFile, stored: Stored, earlier: Sequence[EarlierFile], *, as_new: bool
+) -> Repeats:
+    kinds = file.kinds()
+    ours, theirs = file.details + kinds * _ODD, stored.details + stored.kinds * _ODD
+    equal, in_other_layout = _matched(ours, theirs), np.isin(kinds, stored.other_kinds)
+
+    start = _longest_start(file, earlier)
+    # The same results at other times, or in other conversations, are other battles.
+    if start and not (equal | in_other_layout)[: start.battles].any():
+        start = None
+    if start and as_new and start.battles < min(SHORT_FILE, len(file)):
+        start = None
+    known = np.arange(len(file)) < (start.battles if start else 0)
+
+    if _rows_are_distinct(file, ours, theirs):
+        # A row whose time or number is stored for another battle: it was corrected, or the numbers start again.
+        changed = ~known & ~equal & _is_single(file.details) & _is_in_once(file.details, stored.details)
+        if changed.any() and (equal & ~known).any():
+            return Repeats(known, int((~known & (equal | changed)).sum()), start)
+        known, unclear = known | equal, in_other_layout
+    else:
+        unclear = np.isin(ours, theirs) | in_other_layout
+    if start and _has_only_grown(file, start, earlier):
+        return Repeats(known, 0, start)
+    return Repeats(known, int((unclear & ~known).sum()), start)
+
+
+def repeats_without_ids(
+    file: BattleFile,
+    known: Mask,
+    earlier: Sequence[EarlierFile],
+    imports: Mapping[datetime, Mapping[int, int]],
+) -> int:
+    """For a file with ids: how many of its battles may have been imported before they were given ids.
+
+    `imports` has the number of battles of each kind, for earlier imports without ids.
+    """
+    start = _longest_start(file, [each for each in earlier if each.battles >= SHORT_FILE])
+    if start and not known[: start.battles].any():
+        return start.battles
+    ours = dict(zip(*np.unique(file.kinds()[~known], return_counts=True), strict=True))
+    held = (
+        each for each in imports.values() if all(ours.get(kind, 0) >= count for kind, count in each.items())
+    )
+    return min(sum(sum(each.values()) for each in held), len(file))
+
+
+def _longest_start(file: BattleFile, earlier: Sequence[EarlierFile]) -> EarlierFile | None:
+    """The longest earlier file whose battles, in their order, are the first of this one."""
+    ours = file.fingerprints({each.battles for each in earlier if each.battles <= len(file)})
+    starts = (each for each in earlier if ours.get(each.battles) == each.fingerprint)
+    return max(starts, key=lambda each: each.battles, default=None)
+
+
+def _has_only_grown(file: BattleFile, start: EarlierFile, earlier: Sequence[EarlierFile]) -> bool:
+    """Not if it parts from a longer version of the log, or if another imported file was joined to its end."""
+    rest = replace(file, table=file.table[start.battles :])
+    others = [each for each in earlier if each != start and not each.continued]
+    return not start.continued and not _longest_start(rest, others)
+
+
+def _rows_are_distinct(file: BattleFile, ours: Integers, theirs: Integers) -> bool:
+    """Whether an equal row is the same battle, and not another one with the same result."""
+    if file.names_an_event:
+        return all(len(np.unique(rows)) >= _DISTINCT_SHARE * len(rows) for rows in (ours, theirs))
+    return len(file) >= SHORT_FILE and bool(_is_single(file.details).all())
+
+
+def _matched(ours: Integers, theirs: Integers) -> Mask:
+    """Each of `theirs` matches one of `ours` at most."""
+    order = np.argsort(ours, kind="stable")
+    earlier_copies = np.empty_like(order)
+    earlier_copies[order] = np.arange(len(ours)) - np.searchsorted(ours[order], ours[order])
+    return earlier_copies < _copies(ours, theirs)
+
+
+def _is_single(values: Integers) -> Mask:
+    return _is_in_once(values, values)
+
+
+def _is_in_once(values: Integers, among: Integers) -> Mask:
+    return np.asarray(_copies(values, among) == 1)
+
+
+def _copies(values: Integers, among: Integers) -> Integers:
+    among = np.sort(among)
+    return np.searchsorted(among, values, "right") - np.searchsorted(among, values, "left")

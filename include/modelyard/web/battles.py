@@ -20,6 +20,7 @@ from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation
 from modelyard.ranking import battles
 from modelyard.ranking.arena import draw_pair
+from modelyard.ranking.labels import label, label_of_opening
 from modelyard.typed import Typed
 from modelyard.web.dependencies import Limit
 
@@ -31,6 +32,23 @@ MAX_UPLOAD_BYTES = 2**30
 Winner = Literal["model_a", "model_b", "tie"]
 
 
+class Origin(Typed):
+    """Votes that share a conversation or a user are alike, and the intervals allow for that."""
+
+    conversation_id: Annotated[str, Field(max_length=200)] | int | None = Field(
+        None, description="Without it, conversations that open alike are taken as one."
+    )
+    user_id: Annotated[str, Field(max_length=200)] | int | None = Field(None, description="Of whoever votes.")
+
+    def labels(self) -> tuple[int | None, int | None]:
+        return label(self.conversation_id), label(self.user_id)
+
+
+class PairRequest(Conversation, Origin):
+    def conversation(self) -> Conversation:
+        return Conversation(**self.model_dump(include=set(Conversation.model_fields)))
+
+
 class BlindPair(BaseModel):
     """Only the text: a prompt, or the number of candidates, could give a model away."""
 
@@ -39,7 +57,7 @@ class BlindPair(BaseModel):
     reply_b: str
 
 
-class Vote(Typed):
+class Vote(Origin):
     winner: Winner
 
 
@@ -68,10 +86,20 @@ class ImportResult(BaseModel, extra="allow"):
 
 
 @router.post("")
-async def ask_for_pair(installation: CurrentInstallation, conversation: Conversation) -> BlindPair:
+async def ask_for_pair(installation: CurrentInstallation, request: PairRequest) -> BlindPair:
     """Two deployed models continue the conversation, unnamed and in random order."""
-    pair = await draw_pair(installation.database, functools.partial(open_chat, installation), conversation)
-    battle_id = await asyncio.to_thread(battles.open_pair, installation.database, pair.model_a, pair.model_b)
+    pair = await draw_pair(
+        installation.database, functools.partial(open_chat, installation), request.conversation()
+    )
+    conversation, voter = request.labels()
+    battle_id = await asyncio.to_thread(
+        battles.open_pair,
+        installation.database,
+        pair.model_a,
+        pair.model_b,
+        conversation or label_of_opening(request),
+        voter,
+    )
     return BlindPair(battle_id=battle_id, reply_a=pair.reply_a, reply_b=pair.reply_b)
 
 
@@ -82,7 +110,9 @@ def vote(
     given: Vote,
 ) -> Result:
     """Count the vote and reveal the models. Repeating it changes nothing; changing it is a 409."""
-    battle = battles.vote(installation.database, battle_id, given.winner, installation.settings.ratings)
+    battle = battles.vote(
+        installation.database, battle_id, given.winner, installation.settings.ratings, *given.labels()
+    )
     return Result(model_a=battle.model_a, model_b=battle.model_b, winner=given.winner)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from modelyard.ranking.labels import plain_id
 from modelyard.ranking.ratings.tally import Outcome
 from modelyard.typed import suggest, tidy
 from quantizer.text.tables import normal
@@ -15,11 +16,10 @@ from quantizer.text.tables import normal
 MAX_MODELS = 50_000
 MAX_NAME_LENGTH = 200
 
-_TIES = ("tie", "tie_(bothbad)", "tie_(both_bad)", "both_bad", "bothbad", "draw")
+_TIES = ("tie", "tie_(bothbad)", "tie_(both_bad)", "tie_(inconsistent)", "both_bad", "bothbad", "draw")
 _WORDS = {"model_a": Outcome.MODEL_A, "model_b": Outcome.MODEL_B} | dict.fromkeys(_TIES, Outcome.TIE)
 _LETTERS = {"a": Outcome.MODEL_A, "b": Outcome.MODEL_B}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_NUMBER = re.compile(r"0*(\d+)(?:[.,]0)?")
 _ROUNDED = re.compile(r"\d(?:[.,]\d+)?E\+\d+|\d(?:\.\d+)?e\+\d+")
 _FAILED_FORMULA = re.compile(r"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|SPILL|DIV/0|ERROR)!)")
 _NEITHER = -1
@@ -84,11 +84,8 @@ class Coder:
 
 
 def key_of(battle_id: str) -> bytes:
-    """A spreadsheet saves the id 007 as 7, pandas as 7.0, and both round a long one."""
-    text = _text(battle_id)
-    if number := _NUMBER.fullmatch(text):
-        text = number[1]
-    elif _ROUNDED.fullmatch(text):
+    text = plain_id(_text(battle_id))
+    if _ROUNDED.fullmatch(text):
         raise ValueError(f"the battle_id {text} was rounded when it was saved. Save that column as text.")
     return hashlib.blake2b(text.encode(), digest_size=16).digest()
 

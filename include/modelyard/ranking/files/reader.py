@@ -1,11 +1,12 @@
 """Read a file of battles, keeping a few bytes for each, and refuse it by line if any row is bad."""
 
 import contextlib
+import functools
 import hashlib
 import itertools
 from array import array
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,10 @@ from numpy.typing import NDArray
 
 from modelyard.errors import BadInput
 from modelyard.ranking.files.cells import Coder, Table, key_of
+from modelyard.ranking.files.details import Details
 from modelyard.ranking.files.rows import Row, read_rows
-from modelyard.ranking.ratings.tally import Outcome, Tally, tally
+from modelyard.ranking.labels import label
+from modelyard.ranking.ratings.tally import NO_CLUSTER, Integers, Outcome, Tally, tally
 from modelyard.reading import blaming
 from quantizer.text.decoding import BadText
 
@@ -28,12 +31,35 @@ class BattleFile:
     table: Table
     keys: NDArray[np.void] | None
     """A hash of each battle's `battle_id`, if the file has them."""
+    labels: Integers | None
+    """Each battle's conversation and user, if the file names any."""
+    details: Integers
+    """A digest of each row's other cells. It and the next two are worked out only for an import."""
+    layout: int
+    names_an_event: bool
 
     def __len__(self) -> int:
         return len(self.table)
 
     def tally(self) -> Tally:
-        return tally(self.models, *self.table.T)
+        a, b, outcomes = self.table.T
+        return tally(self.models, a, b, outcomes, labels=self.labels)
+
+    def kinds(self) -> Integers:
+        """A number for each battle, which it shares with all that have the same models and winner."""
+        a, b, outcome = self.table.T.astype(np.int64)
+        return np.asarray((a * len(self.models) + b) * len(Outcome) + outcome)
+
+    def kind_of(self, model_a: str, model_b: str, winner: str) -> int:
+        """Negative if one of the models is not in the file."""
+        if model_a not in self._numbers or model_b not in self._numbers:
+            return -1 - abs(hash((model_a, model_b, winner))) // 2
+        pair = self._numbers[model_a] * len(self.models) + self._numbers[model_b]
+        return pair * len(Outcome) + Outcome[winner.upper()]
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {model: number for number, model in enumerate(self.models)}
 
     def rows(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[str, str, str]]:
         """(model_a, model_b, winner), spelt the one way."""
@@ -53,21 +79,33 @@ class BattleFile:
 
 
 def read_battles(path: Path, known: Collection[str] | None = None) -> BattleFile:
-    """With `known`, a row that names any other model is bad."""
-    with blaming(path), contextlib.closing(read_rows(path)) as rows:
-        found = _collect(rows, known)
+    """For an import, give the `known` submissions. A row that names any other model is then bad."""
+    details = Details()
+    with blaming(path), contextlib.closing(read_rows(path, None if known is None else details)) as rows:
+        found = _collect(rows, known, details)
     if not found:
         raise BadInput(f"{path} holds no battles. Give it a row with model_a, model_b and winner for each.")
     return found
 
 
-def _collect(rows: Iterator[Row], known: Collection[str] | None) -> BattleFile:
+def _collect(rows: Iterator[Row], known: Collection[str] | None, details: Details) -> BattleFile:
     coder, coded = Coder(known), [np.empty((0, 3), np.int32)]
     keys, key_lines, count = bytearray(), array("q"), 0
+    labels, digests = array("q"), array("q")
+    label_of = functools.lru_cache(maxsize=2**16)(lambda cell: label(cell) or NO_CLUSTER)
     while chunk := list(itertools.islice(rows, _CHUNK)):
         if (count := count + len(chunk)) > MAX_BATTLES:
             raise BadText(f"it has more than the limit of {MAX_BATTLES:,} battles. Split it.")
-        lines, model_a, model_b, winners, battle_ids = zip(*chunk, strict=True)
+        lines, model_a, model_b, winners, battle_ids, conversations, users, row_details = zip(
+            *chunk, strict=True
+        )
+        if labels or any(conversations) or any(users):
+            labels.extend(itertools.repeat(NO_CLUSTER, 2 * (count - len(chunk)) - len(labels)))
+            labels.extend(
+                map(label_of, itertools.chain.from_iterable(zip(conversations, users, strict=True)))
+            )
+        if known is not None:
+            digests.extend(row_details)
         try:
             coded.append(coder.code(model_a, model_b, winners))
             if battle_ids[0] is not None:
@@ -76,15 +114,21 @@ def _collect(rows: Iterator[Row], known: Collection[str] | None) -> BattleFile:
         except ValueError:
             _raise_for_first_bad_row(coder, chunk)
             raise
-    table = np.concatenate(coded)
-    if not keys:
-        return BattleFile(list(coder.numbers), table, None)
-    return _without_repeated_ids(list(coder.numbers), table, np.frombuffer(keys, "V16"), key_lines)
+    file = BattleFile(
+        models=list(coder.numbers),
+        table=np.concatenate(coded),
+        keys=None,
+        labels=np.frombuffer(labels, np.int64).reshape(-1, 2) if labels else None,
+        details=np.frombuffer(digests, np.int64) if digests else np.broadcast_to(np.int64(0), count),
+        layout=details.layout,
+        names_an_event=details.name_an_event,
+    )
+    return _without_repeated_ids(file, np.frombuffer(keys, "V16"), key_lines) if keys else file
 
 
 def _raise_for_first_bad_row(coder: Coder, chunk: Sequence[Row]) -> None:
     """Go through a chunk that failed as a whole again, row by row."""
-    for line, model_a, model_b, winner, battle_id in chunk:
+    for line, model_a, model_b, winner, battle_id, *_ in chunk:
         try:
             coder.code([model_a], [model_b], [winner])
             if battle_id is not None:
@@ -93,14 +137,15 @@ def _raise_for_first_bad_row(coder: Coder, chunk: Sequence[Row]) -> None:
             raise BadText(str(error), line) from None
 
 
-def _without_repeated_ids(
-    models: list[str], table: Table, keys: NDArray[np.void], lines: Sequence[int]
-) -> BattleFile:
+def _without_repeated_ids(file: BattleFile, keys: NDArray[np.void], lines: Sequence[int]) -> BattleFile:
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
     originals = firsts[inverse]
-    differs = (table != table[originals]).any(axis=1)
+    differs = (file.table != file.table[originals]).any(axis=1)
     if differs.any():
         row = int(differs.argmax())
         raise BadText(f"another battle has this battle_id, on line {lines[originals[row]]}.", lines[row])
     firsts.sort()
-    return BattleFile(models, table[firsts], keys[firsts])
+    labels = None if file.labels is None else file.labels[firsts]
+    return replace(
+        file, table=file.table[firsts], keys=keys[firsts], labels=labels, details=file.details[firsts]
+    )

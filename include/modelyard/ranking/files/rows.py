@@ -1,70 +1,132 @@
-"""The rows of a CSV or JSON file of battles, however it was saved, each with its line number."""
+"""The rows of a CSV, JSON or Parquet file of battles, however it was saved, each with its line number."""
 
 import functools
+import io
 import itertools
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pydantic_core import from_json
 
+from modelyard.ranking.files.columns import FLAGS, ID_COLUMN, MODELS, Columns
+from modelyard.ranking.files.details import Details
 from quantizer.text.decoding import BadText, open_file, read_lines
 from quantizer.text.records import Record, read_json_lines, starts_records
 from quantizer.text.tables import normal, read_table
 
-Row = tuple[int, str, str, str, str | None]
-"""Line, model_a, model_b, winner, battle_id."""
+Row = tuple[int, str, str, str, str | None, str, str, int]
+"""Line, model_a, model_b, winner, battle_id, conversation, user, and the digest of its details."""
 
-COLUMNS = ("model_a", "model_b", "winner")
-ID_COLUMN = "battle_id"
 MAX_LINE_LENGTH = 16 * 1024 * 1024  # Exports often carry whole conversations in other columns.
 
 _NO_ROW = re.compile(r"[\s:-]*|```\s*")  # Blank, or the rule or fence of a Markdown table.
+_BAD_FLAGS = f"exactly one of {', '.join(FLAGS)} should be 1, and the others 0."
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_PARQUET_BATCH = 500
 
 
-def read_rows(path: Path) -> Generator[Row, None, None]:
+def read_rows(path: Path, details: Details | None) -> Generator[Row, None, None]:
+    """Without `details`, every digest is 0."""
     with open_file(path) as file:
+        if file.peek(4).startswith(b"PAR1"):
+            yield from _record_rows(enumerate(_parquet_records(file, every_column=bool(details)), 1), details)
+            return
         lines = read_lines(file, MAX_LINE_LENGTH)
         for number, line in enumerate(lines, 1):
-            if line.strip():
-                read = _json_rows if starts_records(line) else _csv_rows
-                yield from read(itertools.chain([line], lines), number)
+            if not line.strip():
+                continue
+            rest = itertools.chain([line], lines)
+            if starts_records(line) or path.suffix.lower() in _JSON_SUFFIXES:
+                records = read_json_lines(rest, MAX_LINE_LENGTH, start=number, loads=from_json)
+                yield from _record_rows(records, details)
+            else:
+                yield from _csv_rows(rest, number, details)
 
 
-def _csv_rows(lines: Iterator[str], start: int) -> Iterator[Row]:
-    names, rows = read_table(lines, COLUMNS, MAX_LINE_LENGTH, start=start)
-    a, b, winner = map(names.index, COLUMNS)
-    key = names.index(ID_COLUMN) if ID_COLUMN in names else None
-    last, may_win = max(a, b, winner, key or 0), functools.cache(_may_be_a_winner)
+def _csv_rows(lines: Iterator[str], start: int, details: Details | None) -> Iterator[Row]:
+    names, rows = read_table(lines, MODELS, MAX_LINE_LENGTH, start=start)
+    columns = Columns(names)
+    if names.count("winner") > 1:
+        raise BadText("two columns are named winner. Remove or rename one.", start)
+    if columns.winner is None and not columns.flags:
+        raise BadText(
+            "no column is named winner. Start with a header that has model_a, model_b, winner.", start
+        )
+    a, b = map(names.index, MODELS)
+    won, key, conversation, user = columns.winner, columns.battle_id, columns.conversation, columns.user
+    last, may_win = max(a, b, won or 0, key or 0, *columns.flags.values()), functools.cache(_may_be_a_winner)
     for line, row in rows:
-        if len(row) > last and may_win(row[winner]):
-            yield line, row[a], row[b], row[winner], None if key is None else row[key]
+        size = len(row)
+        if size > last and may_win(winner := columns.flagged_winner(row) if won is None else row[won]):
+            yield (
+                line,
+                row[a],
+                row[b],
+                winner,
+                None if key is None else row[key],
+                "" if conversation is None or conversation >= size else row[conversation],
+                "" if user is None or user >= size else row[user],
+                details.of(columns, row) if details else 0,
+            )
         # Files that were joined end to end repeat the header.
         elif not _NO_ROW.fullmatch("".join(row)) and list(map(normal, row)) != names:
-            raise BadText("a value is missing. Fill in or remove the row.", line)
+            raise BadText(
+                _BAD_FLAGS if won is None else "a value is missing. Fill in or remove the row.", line
+            )
 
 
 def _may_be_a_winner(cell: str) -> bool:
     return normal(cell) != "winner" and not _NO_ROW.fullmatch(cell)
 
 
-def _json_rows(lines: Iterator[str], start: int) -> Iterator[Row]:
-    with_ids = None
-    for line, battle in read_json_lines(lines, MAX_LINE_LENGTH, start=start, loads=from_json):
-        a, b, winner = battle.get("model_a", 0), battle.get("model_b", 0), battle.get("winner", 0)
-        # Most rows are spelt our way and are like the first, and need no closer look.
-        if not (type(a) is type(b) is type(winner) is str and (ID_COLUMN in battle) is with_ids):
-            battle = {normal(name): value for name, value in battle.items()}
-            a, b, winner = (_cell(line, battle, column) for column in COLUMNS)
-            has_id = battle.get(ID_COLUMN) is not None
-            with_ids = has_id if with_ids is None else with_ids
-            if has_id and not with_ids:
-                raise BadText(f"the first battle has no {ID_COLUMN}. Give one to all or to none.", line)
-        yield line, a, b, winner, _cell(line, battle, ID_COLUMN) if with_ids else None
+def _parquet_records(file: io.BufferedReader, *, every_column: bool) -> Iterator[Record]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.ParquetFile(file)
+        names = table.schema_arrow.names
+        columns = Columns(names)
+        unused = {at for _, at in columns.others} - {columns.conversation, columns.user}
+        wanted = [name for at, name in enumerate(names) if every_column or at not in unused]
+        for batch in table.iter_batches(_PARQUET_BATCH, columns=wanted):
+            yield from batch.to_pylist()
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise BadText(f"not valid Parquet ({error!s:.100}). Was the file cut short?") from None
 
 
-def _cell(line: int, battle: Record, column: str) -> str:
-    value = battle.get(column)
+def _record_rows(records: Iterable[tuple[int, Record]], details: Details | None) -> Iterator[Row]:
+    columns_of, with_ids = functools.lru_cache(maxsize=64)(Columns), None
+    for line, record in records:
+        columns, values = columns_of(tuple(record)), list(record.values())
+        if not columns.flags:
+            winner = _cell(line, values, columns.winner, "winner")
+        elif not (winner := columns.flagged_winner(values)):
+            raise BadText(_BAD_FLAGS, line)
+        has_id = columns.battle_id is not None and values[columns.battle_id] is not None
+        with_ids = has_id if with_ids is None else with_ids
+        if has_id and not with_ids:
+            raise BadText(f"the first battle has no {ID_COLUMN}. Give one to all or to none.", line)
+        yield (
+            line,
+            _cell(line, values, columns.model_a, "model_a"),
+            _cell(line, values, columns.model_b, "model_b"),
+            winner,
+            _cell(line, values, columns.battle_id, ID_COLUMN) if with_ids else None,
+            _optional_cell(values, columns.conversation),
+            _optional_cell(values, columns.user),
+            details.of(columns, values) if details else 0,
+        )
+
+
+def _cell(line: int, values: Sequence[object], at: int | None, column: str) -> str:
+    value = None if at is None else values[at]
     if type(value) in (str, int) or (type(value) is float and column == ID_COLUMN):
         return str(value)
     raise BadText(f"{column} is missing." if value is None else f"{column} should be a string.", line)
+
+
+def _optional_cell(values: Sequence[object], at: int | None) -> str:
+    value = None if at is None else values[at]
+    return "" if value is None or value != value else str(value)  # pandas writes a gap as NaN.

@@ -69,7 +69,9 @@ def covariance(played: Tally, fitted: Tally, strength: Floats) -> Covariance:
 
     excess: Any = sparse.csr_array((size, size))
     if not (parts := list(excesses(played, chance)) if len(played.clustered.pair) else []):
-        return Covariance(sandwich(meat), excess if is_sparse else excess.toarray(), np.full(size, MAX_DEGREES))
+        return Covariance(
+            sandwich(meat), excess if is_sparse else excess.toarray(), np.full(size, MAX_DEGREES)
+        )
     for sign, part in parts:
         scores = part.scores
         squares = sparse.diags_array((scores**2).sum(axis=0)) if is_sparse else (scores.T @ scores).toarray()

@@ -1,18 +1,19 @@
 """Rate the stored battles, and keep the result on the submissions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import sqlalchemy as sa
 
 from modelyard.db.database import Database
 from modelyard.db.tables import battles, submissions
 from modelyard.ranking.battles import LOCK, Counts, rated_sources
 from modelyard.ranking.ratings.scale import Earlier, Ratings, rate_again
-from modelyard.ranking.ratings.tally import Outcome, Tally, tally
+from modelyard.ranking.ratings.tally import NO_CLUSTER, Outcome, Tally, tally
 from modelyard.ranking.settings import RatingSettings
 
-Sum = tuple[str, str, str, str, int]
-"""So many battles of one model_a, model_b, winner and source."""
+Sum = tuple[str, str, str, str, int, int | None, int | None]
+"""So many battles of one model_a, model_b, winner and source, with their conversation and voter."""
 
 _FITTED = ("celo_rating", "celo_low", "celo_high", "rating_group")
 _COUNTED = ("num_battles", "num_wins", "num_model_labelled")
@@ -23,39 +24,46 @@ def rate_all(database: Database, settings: RatingSettings, *, store: bool = True
     columns = submissions.c
     with database.read() as connection:
         newest = connection.scalar(sa.select(sa.func.max(battles.c.id))) or 0
-        sums = _sums(connection, settings, battles.c.id <= newest)
+        counts = Counts()
+        played = _tally(_sums(connection, settings, battles.c.id <= newest), counts)
         query = sa.select(
             columns.submission_id, columns.celo_rating, columns.rated_battles, columns.rating_group
         )
         earlier = {
             row[0]: Earlier(*row[1:]) for row in connection.execute(query.where(columns.rated_battles > 0))
         }
-    ratings = rate_again(_tally(sums), earlier)
+    ratings = rate_again(played, earlier)
     if store:
-        counts = Counts()
-        for row in sums:
-            counts.add(*row)
         with database.write(lock=LOCK) as connection:
             for row in _sums(connection, settings, battles.c.id > newest):
-                counts.add(*row)
+                counts.add(*row[:5])
             _replace(connection, ratings, counts)
     return ratings
 
 
 def _sums(
     connection: sa.Connection, settings: RatingSettings, within: sa.ColumnElement[bool]
-) -> Sequence[Sum]:
+) -> Iterator[Sum]:
     kind = (battles.c.model_a, battles.c.model_b, battles.c.winner, battles.c.source)
-    query = sa.select(*kind, sa.func.count()).where(within, battles.c.source.in_(rated_sources(settings)))
-    return connection.execute(query.group_by(*kind)).all()
+    labels = (battles.c.conversation, battles.c.voter)
+    query = sa.select(*kind, sa.func.count(), *labels).group_by(*kind, *labels)
+    query = query.where(within, battles.c.source.in_(rated_sources(settings)))
+    return iter(connection.execute(query.execution_options(yield_per=10_000)))
 
 
-def _tally(sums: Sequence[Sum]) -> Tally:
+def _tally(sums: Iterable[Sum], counts: Counts) -> Tally:
+    """Adds them to `counts` too. There may be a sum for each battle, so they are read once, into an array."""
     numbers: dict[str, int] = {}
-    model_a = [numbers.setdefault(row[0], len(numbers)) for row in sums]
-    model_b = [numbers.setdefault(row[1], len(numbers)) for row in sums]
-    outcomes = [Outcome[row[2].upper()] for row in sums]
-    return tally(list(numbers), model_a, model_b, outcomes, [row[4] for row in sums])
+    outcomes = {outcome.name.lower(): outcome.value for outcome in Outcome}
+
+    def coded() -> Iterator[tuple[int, ...]]:
+        for model_a, model_b, winner, source, count, conversation, voter in sums:
+            counts.add(model_a, model_b, winner, source, count)
+            a, b = numbers.setdefault(model_a, len(numbers)), numbers.setdefault(model_b, len(numbers))
+            yield a, b, outcomes[winner], count, conversation or NO_CLUSTER, voter or NO_CLUSTER
+
+    table = np.fromiter(coded(), (np.int64, 6))
+    return tally(list(numbers), table[:, 0], table[:, 1], table[:, 2], table[:, 3], table[:, 4:])
 
 
 def _replace(connection: sa.Connection, ratings: Ratings, counts: Counts) -> None:

@@ -96,7 +96,7 @@ def test_a_group_too_large_for_dense_algebra_gets_like_intervals(monkeypatch):
 @pytest.mark.parametrize("conversations", [8, 80])
 def test_equal_models_are_not_retired_on_the_luck_of_their_conversations(conversations):
     random, rule = np.random.default_rng(0), RetirementRule(keep_top=1)
-    scene = Scene(2, 3000, spread=0, conversations=Clusters(conversations))
+    scene = Scene(2, 3000, spread=0, conversations=Clusters(conversations, shift=300))
     runs = [simulate(scene, random)[1] for _ in range(60)]
     ours, independent = (
         np.mean([bool(retirements(rate(each), each.models, (), rule)) for each in tallies])

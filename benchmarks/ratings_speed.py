@@ -1,6 +1,6 @@
 """Time `modelyard rate` and LMArena's arena-rank on the same files, and compare their ratings.
 
-    python -m benchmarks.ratings_speed [--sizes 100000x50 1000000x200 10000000x1000] [--format csv]
+    python -m benchmarks.ratings_speed [--sizes 100000x50 1000000x200 10000000x1000] [--format csv] [--clustered]
 
 Each side is one whole process, from start-up to printed ratings with intervals.
 """
@@ -51,6 +51,20 @@ def write_battles(path, battles, models):
         file.writelines(line.format(names[one], names[other], words[won]) for one, other, won in rows)
 
 
+def add_clusters(path):
+    """A conversation for every 5 battles or so, and a user for every 50."""
+    import numpy as np
+    import pandas as pd
+
+    table = pd.read_csv(path) if path.suffix == ".csv" else pd.read_json(path, lines=True)
+    for column, size in (("conversation_id", 5), ("user_id", 50)):
+        table[column] = np.random.default_rng(size).integers(len(table) // size, size=len(table))
+    if path.suffix == ".csv":
+        table.to_csv(path, index=False)
+    else:
+        table.to_json(path, orient="records", lines=True)
+
+
 def measure(name, command):
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=peer_environment()) as process:
@@ -82,6 +96,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", default=["100000x50", "1000000x200", "10000000x1000"])
     parser.add_argument("--format", choices=LINES, default="csv")
     parser.add_argument("--alone", action="store_true", help="Leave the peer out.")
+    parser.add_argument("--clustered", action="store_true", help="Give battles conversations and users.")
     arguments = parser.parse_args()
     python = None if arguments.alone else peer_python("arena-rank", ["arena-rank==0.1.1"])
     # Another process writes the files, since a child's peak memory starts at its parent's.
@@ -90,6 +105,8 @@ def main():
             battles, models = map(int, size.split("x"))
             path = Path(folder, f"battles.{arguments.format}")
             writer.submit(write_battles, path, battles, models).result()
+            if arguments.clustered:
+                writer.submit(add_clusters, path).result()
             print(f"{battles:,} battles among {models:,} models, {path.stat().st_size / 2**20:,.0f} MiB")
             compare(path, python)
 

@@ -1,4 +1,4 @@
-"""Read a file that a user named, and blame it by name."""
+"""Read a file that a user named, and name it in every error."""
 
 import contextlib
 from collections.abc import Iterator

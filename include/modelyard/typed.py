@@ -22,7 +22,7 @@ from quantizer.text import literals
 
 
 def tidy(name: str) -> str:
-    """Without what a Mac or a web page changes unseen: accents stored apart, and other kinds of space."""
+    """Without invisible differences: decomposed accents, no-break and zero-width spaces."""
     return unicodedata.normalize("NFC", name).replace("\xa0", " ").replace("\u200b", "").strip()
 
 
@@ -70,7 +70,7 @@ Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The sentence that follows "unknown ...": the near word if there is one, else all of them."""
+    """The sentence that follows "unknown ...": the closest match if there is one, else all of them."""
     choices = list(known)
     if near := difflib.get_close_matches(word[:200].lower(), choices, n=1):
         return f"Did you mean '{near[0]}'?"
@@ -96,7 +96,7 @@ class UnknownKey(ValueError):
 
 
 class Typed(BaseModel):
-    """Something that a user wrote down. A misspelt key is an error, never a silent default."""
+    """Input from a user. A misspelt key is an error, never a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=())
 
@@ -124,7 +124,7 @@ class Typed(BaseModel):
 
 
 def explain(error: ValidationError) -> str:
-    """The first of pydantic's findings, as a sentence that starts with where it is."""
+    """The first of pydantic's errors, as a sentence that starts with where it is."""
     finding = error.errors()[0]
     where = ".".join(str(part) for part in finding["loc"])
     if finding["type"] == "value_error":

@@ -54,7 +54,7 @@ class Build:
                 [shard for shard in self.layout.shards if shard.name not in finished], prepared
             )
         except NotFinite:
-            # These shards can never be completed, and would be in the way of the mended model.
+            # These shards can never be completed, and would block a job on the corrected model.
             self.destination.store.delete_each(shard.name for shard in self.layout.shards)
             self.destination.tidy()
             raise

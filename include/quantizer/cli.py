@@ -19,7 +19,7 @@ from quantizer.schemes import QUANTIZATIONS, TARGETS, Scheme, choose_scheme
 if TYPE_CHECKING:
     from quantizer.job import Job, Result
 
-STOPPED = "Stopped by a signal. Finished shards are kept: run the same command to go on."
+STOPPED = "Stopped by a signal. Finished shards are kept: run the same command to resume."
 CLEANUP_SECONDS = 10
 SHOWN_NOTES = 3
 
@@ -132,7 +132,7 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    # A straggling thread must not get the last word.
+    # The error must be the last line, even if another thread is still logging.
     logging.getLogger("quantizer").setLevel(logging.CRITICAL)
     print("error:", *message.split(), file=sys.stderr)
     return status
@@ -145,7 +145,7 @@ class _Log(logging.Handler):
 
 
 def _stop(_number: int, _frame: object) -> None:
-    """Cleaning up is not cut short by a second signal, but by the clock."""
+    """Cleanup ignores a second signal, and ends after CLEANUP_SECONDS."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGALRM, lambda *_: _exit(_fail(STOPPED, 1)))

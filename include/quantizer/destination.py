@@ -39,7 +39,7 @@ class Destination:
         self._published: dict[str, Receipt] = {}
 
     def lost_files(self, manifest: Manifest) -> list[str]:
-        """Those that are missing or have the wrong size."""
+        """The manifest's files that are missing or have the wrong size."""
         sizes = {name: file.size for name, file in self.store.list().items()}
         return [name for name, file in manifest.files.items() if sizes.get(name) != file.size]
 
@@ -62,7 +62,7 @@ class Destination:
             raise QuantizerError(f"Another job has just finished {self.store.url}.")
 
     def reopen(self, damaged: Manifest, keys: Collection[str]) -> None:
-        """Turn an artifact back into an unfinished one, sparing any files that are not its own."""
+        """Turn an artifact back into an unfinished one, keeping any files that are not its own."""
         self._write_claim(keys)
         self.store.delete_each([ARTIFACT_MARKER, *(damaged.files.keys() & self.store.list().keys())])
 
@@ -102,7 +102,7 @@ class Destination:
     def seal(self, manifest: Manifest) -> bool:
         """False if another job's manifest was there first."""
         if lost := self.lost_files(manifest):
-            # A published file is never replaced, so one that was cut short would be in the way for ever.
+            # A published file is never replaced, so one that was cut short would block every later job.
             if not read_manifest(self.store):
                 self.store.delete_each(lost)
             raise QuantizerError(f"{lost[0]} in {self.store.url} is gone or cut short. Run the job again.")

@@ -9,7 +9,7 @@ _BAD_PATH = (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIS
 
 
 class QuantizerError(Exception):
-    """Something went wrong that another try may not meet. The command exits with 1."""
+    """A failure that may not recur on a retry. The command exits with 1."""
 
 
 class BadInput(QuantizerError):
@@ -24,7 +24,7 @@ def explained_os_errors() -> Iterator[None]:
         place = f" ({error.filename})" if error.filename else ""
         if error.errno in _NO_ROOM:
             raise QuantizerError(
-                f"The disk is full{place}: {error.strerror}. Make room and run again to go on."
+                f"The disk is full{place}: {error.strerror}. Make room and run again to resume."
             ) from error
         if error.errno in _BAD_PATH:
             raise BadInput(f"{error.strerror}{place}. Check the path and its permissions.") from error

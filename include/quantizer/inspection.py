@@ -1,4 +1,4 @@
-"""What a model is, from its config and tensor headers, before anybody pays for its weights."""
+"""What a model is, from its config and tensor headers, without reading its weights."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class ModelFacts:
     artifact_bytes: dict[Scheme, int]
     # An adapter's base: a Hub repo, an absolute folder or an s3:// prefix.
     base_source: str | None = None
-    # Readers of the tokenizer's files and their like, by name.
+    # Readers of the files that are copied, such as the tokenizer's, by name.
     copied_files: dict[str, Callable[[], bytes]] = field(default_factory=dict, compare=False, repr=False)
     refusals: dict[Scheme, str] = field(default_factory=dict)
     # An artifact with grouped weights can be spread over a number of GPUs that divides this. 0 allows any.
@@ -74,7 +74,7 @@ def inspect_model(
             revision=model.repo.revision,
             base_revision=model.base.revision if model.base else None,
             architecture=model.architecture,
-            # GPT-2 and its kin store their causal mask among the weights.
+            # GPT-2 and similar models store their causal mask among the weights.
             num_parameters=sum(w.count for w in model.weights.values() if not w.name.endswith(".attn.bias")),
             size_bytes=layouts[Scheme.NONE].size,
             config=model.config,

@@ -51,7 +51,7 @@ class Result:
     seconds: float
 
     def summary(self) -> dict[str, Any]:
-        """Numbers and our own words only, so that it may pass between tasks."""
+        """Holds no user's text, so that it may pass between tasks."""
         return {
             "scheme": self.manifest.scheme,
             "size_bytes": self.manifest.size_bytes,
@@ -151,7 +151,7 @@ class _Run:
         try:
             won = self.destination.seal(build.run(keys))
         except (QuantizerError, OSError):
-            # A job that won the race has cleared away our half-written files.
+            # A job that won the race has deleted our half-written files.
             if not self._has_manifest():
                 raise
             won = False
@@ -180,7 +180,7 @@ class _Run:
         return manifest
 
     def _claim_keys(self) -> set[str]:
-        """An unpinned folder is told by its stamp, so that the work need not wait for its checksums."""
+        """An unpinned folder is identified by its stamp, so that the work need not wait for its checksums."""
         repo, base = self.model.repo, self.model.base
         keys = {self.key(repo.stamp, base.stamp if base else None)}
         return keys | {self.key(*self.model.revisions())} if self.job.revision else keys
@@ -188,7 +188,7 @@ class _Run:
     def checked(self, manifest: Manifest) -> Manifest:
         if self.model.revisions() != (manifest.revision, manifest.base_revision):
             raise BadInput(
-                f"The base of {self.job.source} has moved on. Pass --base-revision {manifest.base_revision}."
+                f"The base of {self.job.source} has a newer revision. Pass --base-revision {manifest.base_revision}."
             )
         try:
             with explained_os_errors(), self.progress.task("Checking"):

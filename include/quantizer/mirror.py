@@ -42,7 +42,7 @@ def write_mirror(model: Model, store: Store, progress: Progress) -> Model:
         try:
             _fill(model, store, progress)
         except (QuantizerError, OSError):
-            # A job that finished the mirror first has cleared away our half-written files.
+            # A job that finished the mirror first has deleted our half-written files.
             if not read_record(store, MIRROR_MARKER, FORMAT_VERSION):
                 raise
     if mirrored := open_mirror(store, *model.revisions()):

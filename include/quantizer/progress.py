@@ -56,7 +56,7 @@ class Progress:
         return functools.partial(self._advance, task)
 
     def running(self) -> list[Task]:
-        """Never empty, since checksums and listings between the tasks can take a minute."""
+        """Never empty, because checksums and listings between the tasks can take a minute."""
         return [task for task in self._tasks if not task.ended] or [self._whole_job]
 
     def _advance(self, task: Task, size: int) -> None:

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def thread_count(*, waits: bool) -> int:
-    """Threads that wait for a network or a GPU need spares to keep the cores busy meanwhile."""
+    """More threads than cores where they wait for a network or a GPU."""
     return min(max(usable_cores(), WAITING_THREADS if waits else 1), MOST_THREADS)
 
 

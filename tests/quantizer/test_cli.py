@@ -37,7 +37,7 @@ def start(*arguments, **options):
         ("--quantization s0 --target h100 --scheme fp8", "fp8"),
     ],
 )
-def test_the_result_is_one_json_value_without_the_users_words(options, scheme, tmp_path, monkeypatch, capsys):
+def test_the_result_is_one_json_value_without_the_users_text(options, scheme, tmp_path, monkeypatch, capsys):
     tiny_model(tmp_path / "acme/private")
     monkeypatch.chdir(tmp_path)
 

@@ -136,7 +136,7 @@ def test_a_shard_that_a_power_cut_emptied_does_not_block_the_job_for_ever(source
 
 
 @pytest.mark.parametrize("name", ["model.layers.1.mlp.up_proj.weight", "model.norm.weight"])
-def test_nan_weights_leave_nothing_in_the_way_of_the_mended_model(name, place, tmp_path):
+def test_nan_weights_leave_nothing_that_blocks_the_corrected_model(name, place, tmp_path):
     source = tiny_model(tmp_path / "source", shards=3, edit=lambda tensors: tensors[name].put(7, np.nan))
 
     with pytest.raises(BadInput, match=f"{name} in .* holds NaN"):
@@ -262,7 +262,7 @@ def test_dropped_connections_and_outages_resume_at_the_missing_byte(hub, place, 
     )
 
 
-def test_a_failing_dns_is_ridden_out_and_then_given_up_on(hub, tmp_path, monkeypatch):
+def test_a_failing_dns_is_retried_and_then_fails_the_job(hub, tmp_path, monkeypatch):
     hub.drops, failures, resolve = 3, [1, 1, 0, 1, 1], socket.getaddrinfo
 
     def flaky(*arguments, **options):

@@ -120,7 +120,7 @@ def test_every_path_and_nothing_else_is_relative_to_the_file(load, tmp_path):
     assert settings.pools["cpu"].node_selector == {"home": "east"}
 
 
-def test_a_file_that_notepad_named_is_not_passed_over(load, tmp_path, monkeypatch):
+def test_a_file_that_notepad_named_is_not_ignored(load, tmp_path, monkeypatch):
     (tmp_path / "modelyard.toml.txt").touch()
     monkeypatch.chdir(tmp_path)
     with pytest.raises(BadInput, match=r"Rename it to modelyard\.toml"):
@@ -142,7 +142,7 @@ def test_a_key_in_the_wrong_place_is_refused_and_not_repeated(load, line):
     assert "hush" not in str(raised.value)
 
 
-def test_on_local_a_gpu_target_is_judged_as_the_cpu_that_serves_it(load):
+def test_on_local_a_gpu_target_has_the_limits_of_the_cpu_that_serves_it(load):
     settings = load()
     assert settings.serving_pool("a100") == settings.pools["cpu"]
     assert list(settings.airflow_pools()) == [settings.airflow_pool("a100")]

@@ -102,7 +102,7 @@ def _lora(module: str, parts: dict[str, Weight], config: dict[str, Any]) -> Lora
     alpha = alphas[0] if alphas else config.get("lora_alpha")
     if not down or not up or not down.count or not down.shape or not isinstance(alpha, int | float):
         return None
-    if not abs(alpha) < 1e30:  # Nor is NaN.
+    if not abs(alpha) < 1e30:  # Also refuses NaN.
         return None
     rank = down.shape[0]
     scale = alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)

@@ -1,4 +1,4 @@
-"""Whether one weight is a copy of another: at a glance for inspection, and in full for a job."""
+"""Whether one weight is a copy of another: by a sample for inspection, and in full for a job."""
 
 import contextlib
 
@@ -14,7 +14,7 @@ BLOCK_ELEMENTS = 1 << 18
 
 
 def may_be_copy(one: Weight, other: Weight) -> bool:
-    """From the headers and the values at either end. Only a no is certain."""
+    """From the headers and the values at either end. Only False is certain."""
     if one.update or other.update or one.shape != other.shape:
         return False
     if one.dtype != other.dtype and not (one.dtype in FLOATS and other.dtype in FLOATS):

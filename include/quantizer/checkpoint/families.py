@@ -106,7 +106,7 @@ def ties_embeddings(config: dict[str, Any]) -> bool:
     return bool(config.get("tie_word_embeddings", str(config.get("model_type")).startswith("gemma")))
 
 
-def spared_by_tying(config: dict[str, Any], names: Collection[str]) -> str | None:
+def omitted_by_tying(config: dict[str, Any], names: Collection[str]) -> str | None:
     """A save may keep either of two tied matrices. This is the one that it left out."""
     if not ties_embeddings(config):
         return None
@@ -165,7 +165,7 @@ def impossible_size(config: dict[str, Any]) -> str | None:
 
 
 def contradiction(config: dict[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
-    """A size that the config states and a tensor does not have. Sizes left to a default are not judged."""
+    """A size that the config states and a tensor does not have. Sizes left to a default are not checked."""
     sizes = {key: value for key, value in config.items() if isinstance(value, int)}
     for heads in ("num_attention_heads", "num_key_value_heads"):
         if heads in sizes and "head_dim" in sizes:

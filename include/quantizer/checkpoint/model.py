@@ -27,7 +27,7 @@ class Model:
     architecture: str
     config: dict[str, Any]
     weights: dict[str, Weight]
-    # Left out of `weights` because at a glance it is a copy of the embeddings. See `with_head_compared`.
+    # Left out of `weights` because a sample of it equals the embeddings. See `with_head_compared`.
     spare_head: Weight | None = None
 
     @property
@@ -40,7 +40,7 @@ class Model:
 
     @property
     def copied_files(self) -> dict[str, Callable[[], bytes]]:
-        """Readers of the tokenizer and its like. An adapter's tokenizer replaces its base's as a whole."""
+        """Readers of the files to copy. An adapter's tokenizer replaces its base's as a whole."""
         copied: dict[str, Callable[[], bytes]] = {}
         for repo in self.repos:
             files = {file.name: functools.partial(repo.files.read, file) for file in repo.copied_files}
@@ -56,7 +56,7 @@ class Model:
         return families.ties_embeddings(stated) and not families.ties_embeddings(self.config)
 
     def with_head_compared(self, on_bytes: OnBytes) -> "Model":
-        """Reads the spare head in full, and takes it back if any row is its own."""
+        """Compares `spare_head` with the embeddings in full, and adds it to `weights` if they differ."""
         if not self.spare_head or copies.is_copy(self.spare_head, self.weights[EMBEDDINGS], on_bytes):
             return self
         config, weights = _untied(self.config, self.repo.source), self.weights | {HEAD: self.spare_head}
@@ -106,7 +106,7 @@ def assemble(repo: Repo, base: Repo | None) -> Model:
         for name, stored in whole.read_tensors().items()
         if not name.endswith("rotary_emb.inv_freq")
     }
-    if families.spared_by_tying(config, weights) == EMBEDDINGS:
+    if families.omitted_by_tying(config, weights) == EMBEDDINGS:
         weights[EMBEDDINGS] = dataclasses.replace(weights.pop(HEAD), name=EMBEDDINGS)
     tied = families.ties_embeddings(config) and EMBEDDINGS in weights
     if tied:
@@ -126,7 +126,7 @@ def assemble(repo: Repo, base: Repo | None) -> Model:
 
 
 def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
-    """transformers unties a head that differs by itself, but vLLM goes by the config."""
+    """transformers unties a head that differs by itself, but vLLM follows the config."""
     if (family := config.get("model_type")) in families.ALWAYS_TIED:
         raise BadInput(
             f"{source} has an lm_head that differs from its embeddings, and vLLM serves {family} only with "

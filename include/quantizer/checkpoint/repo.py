@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from quantizer.checkpoint.families import spared_by_tying
+from quantizer.checkpoint.families import omitted_by_tying
 from quantizer.checkpoint.headers import StoredTensor, read_header
 from quantizer.checkpoint.pickles import open_pickled_tensor, read_pickle_header
 from quantizer.cores import usable_cores
@@ -81,7 +81,7 @@ class Repo:
 
     @property
     def stamp(self) -> str:
-        """Like the revision, but free: a folder's goes by modification times instead of content."""
+        """Like the revision, but cheap: a folder's comes from modification times instead of content."""
         return self._commit or self._digest([file.version for file in self.needed_files])
 
     def _digest(self, checksums: list[str]) -> str:
@@ -99,8 +99,8 @@ class Repo:
         with ThreadPoolExecutor(8) as pool:
             stored = [tensor for tensors in pool.map(header, self.weight_files) for tensor in tensors]
         tensors = {t.name: t for t in stored if self._weight_map.get(t.name, t.file.name) == t.file.name}
-        spared = spared_by_tying(self.config, {tensor.name for tensor in stored})
-        if missing := sorted(name for name in self._weight_map.keys() - tensors.keys() if name != spared):
+        omitted = omitted_by_tying(self.config, {tensor.name for tensor in stored})
+        if missing := sorted(name for name in self._weight_map.keys() - tensors.keys() if name != omitted):
             raise BadInput(
                 f"The index of {self.source} places {missing[0]} in {self._weight_map[missing[0]]}, which "
                 "lacks it. Upload the index and the shards of one save."

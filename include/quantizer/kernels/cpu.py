@@ -45,7 +45,7 @@ class CpuKernel:
         values = self._values[: groups.size].reshape(groups.shape)
         bits: Bits = values.view(np.uint32)
         if dtype == "F16":
-            # Four times as fast as numpy's cast: move the fields into place, then mend the exponent's bias.
+            # Four times as fast as numpy's cast: move the fields into place, then correct the exponent's bias.
             np.copyto(bits.view(np.int32), groups.view(np.int16))
             bits <<= 13
             bits &= 0x8FFFFFFF

@@ -125,9 +125,9 @@ def _round_inputs(skeleton: Skeleton, original: Mapping[str, Tensor], activation
 
     # Under int8, experts are stored as W8A16: their inputs stay floats.
     experts = [part for part in skeleton.layers.modules() if isinstance(part, Experts)]
-    spared = {part for group in experts for part in group.modules() if activations == "int8"}
+    unrounded = {part for group in experts for part in group.modules() if activations == "int8"}
     for module in skeleton.layers.modules():
-        if isinstance(module, nn.Linear) and module not in spared:
+        if isinstance(module, nn.Linear) and module not in unrounded:
             module.register_forward_pre_hook(rounded)
 
 

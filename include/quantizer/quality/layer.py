@@ -71,7 +71,7 @@ class LayerFit:
     ) -> None:
         batches = []
         for state in states:
-            # A norm after the branch would distort whatever its writer added to mend the residual.
+            # A norm after the branch would distort whatever its writer added to correct the residual.
             residual = () if after else (state.original, state.original - state.quantized)
             batches.append(Batch(norm(state.original), norm(state.quantized), *residual))
         after = after or nn.Identity()

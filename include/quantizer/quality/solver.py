@@ -63,7 +63,7 @@ def fit_weight(
 ) -> Solution | None:
     """The fitted codes, or None when the evidence is empty or not finite.
 
-    `settle` turns a wished stretch into the nearest one that whatever makes the inputs can absorb.
+    `settle` turns the best stretch into the nearest one that the module before can absorb.
     """
     if not (factored := _factor(evidence)):
         return None

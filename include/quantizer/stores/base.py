@@ -1,4 +1,4 @@
-"""What every place that holds files can do."""
+"""The interface of a folder, an S3 prefix and a Hub repo."""
 
 import contextlib
 import fcntl
@@ -78,7 +78,7 @@ class Files(ABC):
         return digest.hexdigest()
 
     def download(self, file: FileInfo, path: Path, on_bytes: OnBytes | None = None) -> Path:
-        """Copy one file to `path`, which appears only when whole. Goes on where a killed download stopped."""
+        """Copy one file to `path`, which appears only when whole. Resumes a download that was killed."""
         tag = hashlib.sha256(file.version.encode()).hexdigest()[:8]
         partial = path.with_name(f".{path.name}.{tag}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +106,7 @@ class Files(ABC):
 
     def changed(self, name: str) -> QuantizerError:
         return QuantizerError(
-            f"{name} in {self.url} changed while it was read. Try again once it is at rest."
+            f"{name} in {self.url} changed while it was read. Try again once nothing writes to it."
         )
 
 
@@ -147,7 +147,7 @@ class Store(Files):
 
     @abstractmethod
     def sweep(self) -> None:
-        """Remove the half-written files of every process, living or killed."""
+        """Remove the half-written files of every process, running or killed."""
 
     @contextlib.contextmanager
     def create(self, name: str, size: int) -> Iterator[Writer]:
@@ -171,10 +171,10 @@ class Store(Files):
 
     def delete_each(self, names: Iterable[str]) -> None:
         """The marker goes first, so that an interrupted deletion leaves nothing that looks complete."""
-        doomed = set(names)
-        markers = doomed & {ARTIFACT_MARKER, MIRROR_MARKER}
+        unwanted = set(names)
+        markers = unwanted & {ARTIFACT_MARKER, MIRROR_MARKER}
         with ThreadPoolExecutor(8) as pool:
-            for batch in (markers, doomed - markers):
+            for batch in (markers, unwanted - markers):
                 tuple(pool.map(self.delete, batch))
 
     def delete_all(self) -> None:

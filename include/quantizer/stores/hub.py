@@ -116,7 +116,7 @@ class HubRepo(Files):
                 try:
                     yield from answer.iter_bytes()
                 except httpx2.TransportError as error:
-                    raise Interruption(f"The download of {name} broke off ({error!r}).") from error
+                    raise Interruption(f"The download of {name} was interrupted ({error!r}).") from error
 
         return resuming(request, start)
 

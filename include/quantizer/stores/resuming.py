@@ -1,4 +1,4 @@
-"""Going on with a download that broke off. huggingface_hub and botocore retry only the request itself."""
+"""Resuming an interrupted download. huggingface_hub and botocore retry only the request itself."""
 
 import io
 import logging
@@ -51,7 +51,7 @@ class _Resuming(io.RawIOBase):
         except Interruption as error:
             if not tries:
                 raise
-            log.warning("%s Going on from byte %d.", error, self._offset)
+            log.warning("%s Resuming at byte %d.", error, self._offset)
         self._pieces = self._request(self._offset)
         return self._next_piece(tries - 1)
 

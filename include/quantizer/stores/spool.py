@@ -1,4 +1,4 @@
-"""Keeps what is streamed from afar in scratch files, so that a second pass need not fetch it again."""
+"""Keeps streamed ranges in scratch files, so that a second pass need not fetch it again."""
 
 import io
 import os

@@ -41,7 +41,7 @@ def read_table(
 
 
 def _rows(lines: Iterator[str], delimiter: str, start: int, longest: int) -> Iterator[tuple[int, list[str]]]:
-    # Strict, or a quote that is never closed would swallow the rest of the file without a word.
+    # Strict, or a quote that is never closed would silently take in the rest of the file.
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line, usual_limit = start, csv.field_size_limit(longest)
     try:

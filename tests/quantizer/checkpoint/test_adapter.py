@@ -89,7 +89,7 @@ def test_an_adapter_beside_full_weights_is_left_out_and_that_is_said(base, tmp_p
     assert "Not merged" in caplog.text
 
 
-def test_a_local_base_can_be_vetoed_before_it_is_read(base, tmp_path):
+def test_a_local_base_can_be_refused_before_it_is_read(base, tmp_path):
     adapter = tiny_adapter(tmp_path / "adapter", base, base_name=f"{tmp_path}/allowed/../absent")
 
     def veto(source):

@@ -107,7 +107,7 @@ def test_damaged_bytes_give_tensors_or_a_message(read, part, at, noise):
     ],
     ids=["expanded", "negative", "no tensor"],
 )
-def test_a_pickle_is_not_taken_at_its_word(read, pickled, message):
+def test_the_sizes_that_a_pickle_claims_are_checked(read, pickled, message):
     assert read(archive_of(PICKLED), read_pickle_header) == [TensorSpec("w", "F32", (2, 3))]
     with pytest.raises(BadInput, match=message):
         read(archive_of(pickled), read_pickle_header)

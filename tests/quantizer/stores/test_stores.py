@@ -43,7 +43,7 @@ def test_the_first_writer_wins_unless_told_to_replace(data, place):
     assert store.read("file") == data
 
 
-def test_deleting_takes_the_manifest_first_and_spares_a_neighbour_with_a_longer_name(place, monkeypatch):
+def test_deleting_takes_the_manifest_first_and_keeps_a_neighbour_with_a_longer_name(place, monkeypatch):
     store, neighbour = open_store(f"{place}/model-1"), open_store(f"{place}/model-10")
     for name in ("config.json", "manifest.json", "model.safetensors"):
         store.write(name, b"ours")
@@ -153,9 +153,9 @@ def test_a_conditional_write_that_s3_asks_to_repeat_is_repeated(s3_url):
     assert (store.read("claim"), answers) == (b"ours", [])
 
 
-def test_a_download_that_breaks_off_without_progress_is_given_up(hub):
+def test_a_download_that_is_interrupted_without_progress_fails(hub):
     hub.drops, hub.drop_after = 100, 0
 
-    with pytest.raises(QuantizerError, match="broke off"):
+    with pytest.raises(QuantizerError, match="was interrupted"):
         HubRepo("acme/tiny").read("model-00001-of-00003.safetensors")
     assert hub.drops == 96

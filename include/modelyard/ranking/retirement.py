@@ -45,7 +45,7 @@ def retire_from(
     varied = 0.5 ** conversations_by_model(group.tally)[members] <= rule.risk
     clear &= varied & varied[:, None]
     # A rival's rating has to be settled too, or every newcomer's lucky start would retire an established model.
-    settled = battles >= rule.battles
+    settled = (battles >= rule.battles) & varied
     above = (clear | (ahead & settled & settled[:, None])).sum(axis=0)
     beaten = (above >= rule.keep_top) & (settled | rule.early)
 

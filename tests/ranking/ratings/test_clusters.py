@@ -106,8 +106,11 @@ def test_equal_models_are_not_retired_on_the_luck_of_their_conversations(convers
 
 
 @pytest.mark.parametrize(("conversations", "retired"), [(1, []), (4, []), (80, ["b"])])
-def test_losing_every_vote_retires_a_model_only_over_enough_conversations(tmp_path, conversations, retired):
-    votes = [("a", "b", "model_a", at % conversations) for at in range(400)]
+@pytest.mark.parametrize("battles", [400, 5000])
+def test_losing_every_vote_retires_a_model_only_over_enough_conversations(
+    tmp_path, conversations, retired, battles
+):
+    votes = [("a", "b", "model_a", at % conversations) for at in range(battles)]
     ratings = rated(pd.DataFrame(votes, columns=[*VOTES.columns, "conversation_id"]), tmp_path)
     assert [
         each.submission_id for each in retirements(ratings, "ab", (), RetirementRule(keep_top=1))

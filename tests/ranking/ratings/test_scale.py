@@ -135,3 +135,16 @@ def test_a_group_too_large_for_dense_algebra_gets_the_same_ratings(monkeypatch):
     )
     variances = [ratings.groups[0].leads(np.arange(3))[1] for ratings in (large, dense)]
     assert variances[0] == pytest.approx(variances[1], rel=0.1)
+
+
+def test_a_long_chain_too_large_for_dense_algebra_keeps_the_uncertainty_of_opponents(monkeypatch):
+    _, battles = simulate(Scene(100, 300, reach=2), np.random.default_rng(0))
+
+    def margins_and_lead():
+        ratings = rate(battles)
+        ends = ratings.groups[0].leads(np.array([0, 99]))[1][0, 1]
+        return [*(row.celo_high - row.celo_rating for row in ratings.rows), np.sqrt(ends)]
+
+    dense = margins_and_lead()
+    monkeypatch.setattr(covariance, "DENSE_MODELS", 10)
+    assert margins_and_lead() == pytest.approx(dense, rel=0.3)

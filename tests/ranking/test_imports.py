@@ -158,11 +158,11 @@ def test_rows_with_a_time_are_known_in_any_order_and_other_days_are_new(abcd, tm
 
 
 def test_a_spreadsheet_that_reorders_columns_and_respells_cells_adds_nothing(abcd, tmp_path):
-    rows = [f"{at},{row},{at:03},0.123456789012,True" for at, row in enumerate(LOG)]
-    import_file(abcd, sheet(tmp_path, rows, ",model_a,model_b,winner,conversation_id,score,anony"))
-    saved = sorted(f"TRUE,{row},0.123456789,{at}" for at, row in enumerate(LOG))
+    rows = [f"{at},{row},{at:03},0.123456789012,True,Zoë" for at, row in enumerate(LOG)]
+    import_file(abcd, sheet(tmp_path, rows, ",model_a,model_b,winner,conversation_id,score,anony,judge"))
+    saved = sorted(f"TRUE,{row},0.123456789,{at},Zoe\u0308" for at, row in enumerate(LOG))
     saved = [f"{at},{row}" for at, row in enumerate(saved)]
-    header = ",anony,model_a,model_b,winner,score,Conversation ID"
+    header = ",anony,model_a,model_b,winner,score,Conversation ID,judge"
     assert import_file(abcd, sheet(tmp_path, saved, header)) == Imported(0, 300)
 
 
@@ -172,6 +172,7 @@ def test_a_spreadsheet_that_reorders_columns_and_respells_cells_adds_nothing(abc
         ("2025-03-{day:02} {hour:02}:{minute:02}:30", "3/{day}/2025 {hour}:{minute:02}"),
         ("174000{hour:02}{minute:02}.734", "174000{hour:02}{minute:02}"),
         ("174000{hour:02}{minute:02}734", "1.74E+12"),
+        ("174{hour:03}{minute:03}", '"174,{hour:03},{minute:03}"'),
     ],
 )
 def test_times_that_a_spreadsheet_rewrote_do_not_count_twice(abcd, tmp_path, before, after):

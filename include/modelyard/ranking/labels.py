@@ -4,6 +4,7 @@ import hashlib
 import re
 
 from modelyard.chat.conversation import Conversation
+from modelyard.typed import tidy
 
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0)?")
 
@@ -20,7 +21,7 @@ def plain_id(text: str) -> str:
 
 def label(given: str | int | None) -> int | None:
     """Of a conversation's or a user's id. None if that is blank."""
-    return digest(plain_id(text)) if given is not None and (text := str(given).strip()) else None
+    return digest(plain_id(text)) if given is not None and (text := tidy(str(given))) else None
 
 
 def label_of_opening(conversation: Conversation) -> int:

@@ -1,5 +1,6 @@
 """Which columns of a file hold the parts of a battle. The names are ours, and those of LMSYS and LMArena."""
 
+import re
 from collections.abc import Sequence
 
 from quantizer.text.tables import normal
@@ -13,9 +14,8 @@ CONVERSATION = ("conversation_id", "question_id", "prompt_id", "evaluation_sessi
 USER = ("user_id", "user", "judge", "judge_hash", "voter", "voter_id", "annotator", "annotator_id")
 
 _ROW_NUMBER = ("", "#", "index", "unnamed:_0", "_index_level_0_")  # Sorting changes it.
-_FLAG = dict.fromkeys(("1", "1.0", "1,0", "true"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", ""), False
-)
+_SET = re.compile(r"true|1(?:[.,]0+)?(?:e\+0+)?")
+_CLEAR = re.compile(r"|false|0(?:[.,]0+)?(?:e\+0+)?")
 
 
 class Columns:
@@ -37,6 +37,8 @@ class Columns:
 
     def flagged_winner(self, values: Sequence[object]) -> str:
         """Empty unless exactly one flag is set, and the others are clear."""
-        flags = {name: _FLAG.get(str(values[at] or "").strip().lower()) for name, at in self.flags.items()}
-        raised = [name for name, flag in flags.items() if flag]
-        return raised[0].removeprefix("winner_") if len(raised) == 1 and None not in flags.values() else ""
+        cells = {name: str(values[at] or "").strip().lower() for name, at in self.flags.items()}
+        raised = [name for name, cell in cells.items() if not _CLEAR.fullmatch(cell)]
+        return (
+            raised[0].removeprefix("winner_") if len(raised) == 1 and _SET.fullmatch(cells[raised[0]]) else ""
+        )

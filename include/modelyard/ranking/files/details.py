@@ -5,10 +5,14 @@ from collections.abc import Sequence
 
 from modelyard.ranking.files.columns import Columns
 from modelyard.ranking.labels import digest
+from modelyard.typed import fold
 
 _NAMES_AN_EVENT = re.compile(r"time|stamp|date|(?:^|_)(?:at|ts|id|uuid)$|conversation|prompt|question")
 _NAMES_A_PERSON = re.compile(r"user|judge|voter|annotator|rater")
 _NUMBER = re.compile(r"[-+]?\d{1,30}(?:[.,]\d+)?(?:e[-+]\d\d?)?")
+_FORMATTED_NUMBER = re.compile(
+    r"[-+$€£]*\d{1,3}(?:[,' ]\d{3}|\.\d{3}(?=[.,]))[\d.,' ]*|[$€£][\d.,]+|[\d.,]+ ?[%€]"
+)
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}(?:[ t,]+\d+:.*)?|\d\d?:\d\d.{0,16}")
 _DIGITS = re.compile(r"\d+")
 _KEPT_BY_SPREADSHEETS = 1e9  # They round larger numbers, such as times in seconds.
@@ -28,11 +32,13 @@ class Details:
         for name, at in columns.others:
             self._names.add(name)
             if at < len(values) and values[at] is not None and (text := " ".join(str(values[at]).split())):
-                cells += [name, self._canonical(name, text.lower())]
+                cells += [name, self._canonical(name, fold(text))]
         return digest("\n".join(cells))
 
     def _canonical(self, name: str, text: str) -> str:
         """Undo what a spreadsheet changes, or note it in the layout where that cannot be done."""
+        if not text.startswith("0,") and _FORMATTED_NUMBER.fullmatch(text):
+            self._formats.add((name, "formatted"))
         if _NUMBER.fullmatch(text):
             number = float(text.replace(",", "."))
             if abs(number) >= _KEPT_BY_SPREADSHEETS and ("e" in text or not number.is_integer()):

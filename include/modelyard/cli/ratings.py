@@ -18,7 +18,7 @@ from modelyard.submissions.exports import Format, encode
 from modelyard.submissions.figures import number
 from modelyard.typed import suggest
 
-BattlesFile = Annotated[Path, Argument(help="CSV or JSON Lines with model_a, model_b and winner.")]
+BattlesFile = Annotated[Path, Argument(help="CSV, JSON or Parquet with model_a, model_b and winner.")]
 PrintAs = Annotated[
     Format | None, Option("--format", help="Print this in place of the table.", case_sensitive=False)
 ]

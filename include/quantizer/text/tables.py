@@ -5,7 +5,7 @@ import csv
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from quantizer.text.decoding import BadText
 
@@ -19,10 +19,18 @@ def normal(word: str) -> str:
 
 
 def read_table(
-    lines: Iterator[str], required: Sequence[str], longest: int, *, start: int = 1
+    lines: Iterator[str],
+    required: Sequence[str],
+    longest: int,
+    *,
+    start: int = 1,
+    or_else: Mapping[str, str] | None = None,
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The columns' names, and each row below them with its first line. A cell has `longest` characters at most."""
-    missing = required
+    """The columns' names, and each row below them with its first line. A cell has `longest` characters at most.
+
+    `or_else` names a column that may stand in for a required one.
+    """
+    missing, or_else = required, or_else or {}
     # Spreadsheets put titles, or `sep=;`, above the header.
     for number, line in enumerate(itertools.islice(lines, _HEADER_WITHIN), start):
         for delimiter in ",;\t|":
@@ -30,7 +38,8 @@ def read_table(
                 names = list(
                     map(normal, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
                 )
-                missing = min(missing, [column for column in required if column not in names], key=len)
+                absent = [each for each in required if each not in names and or_else.get(each) not in names]
+                missing = min(missing, absent, key=len)
                 if twice := [column for column in required if names.count(column) > 1]:
                     raise BadText(f"two columns are named {twice[0]}. Remove or rename one.", number)
                 if not missing:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic_core import from_json
 
-from modelyard.ranking.files.columns import FLAGS, ID_COLUMN, MODELS, Columns
+from modelyard.ranking.files.columns import COLUMNS, FLAGS, ID_COLUMN, MODELS, Columns
 from modelyard.ranking.files.details import Details
 from quantizer.text.decoding import BadText, open_file, read_lines
 from quantizer.text.records import Record, read_json_lines, starts_records
@@ -45,14 +45,8 @@ def read_rows(path: Path, details: Details | None) -> Generator[Row, None, None]
 
 
 def _csv_rows(lines: Iterator[str], start: int, details: Details | None) -> Iterator[Row]:
-    names, rows = read_table(lines, MODELS, MAX_LINE_LENGTH, start=start)
+    names, rows = read_table(lines, COLUMNS, MAX_LINE_LENGTH, start=start, or_else={"winner": FLAGS[0]})
     columns = Columns(names)
-    if names.count("winner") > 1:
-        raise BadText("two columns are named winner. Remove or rename one.", start)
-    if columns.winner is None and not columns.flags:
-        raise BadText(
-            "no column is named winner. Start with a header that has model_a, model_b, winner.", start
-        )
     a, b = map(names.index, MODELS)
     won, key, conversation, user = columns.winner, columns.battle_id, columns.conversation, columns.user
     last, may_win = max(a, b, won or 0, key or 0, *columns.flags.values()), functools.cache(_may_be_a_winner)

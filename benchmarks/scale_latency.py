@@ -2,7 +2,7 @@
 
 Airflow is the one of `modelyard up`, and the baseline is the same Airflow before the records are filled.
 At worst a trigger just misses a parse of its file, so half of them are made to.
-Exits with 1 if any takes more than 20 s.
+Exits with 1 if any takes more than 20 s beyond the parse interval of 10 s.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from modelyard.submissions import ids
 from tests.support.installations import tiny_submission
 from tests.support.servers import wait_for
 
-LIMIT_SECONDS = 20
+LIMIT_SECONDS = 10 + 20
 
 
 def first_task_after(ours, airflow):

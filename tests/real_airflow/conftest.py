@@ -24,7 +24,9 @@ def airflow(root):
         file_notifier(root / "events.txt", message="{{ event }} {{ submission_id }} from {{ dag.dag_id }}"),
     ]
     reprofile = {"schedule": "", "notifiers": [file_notifier(root / "notified.txt")]}
-    environment = environment_for(root, notifiers=notifiers, notify_schedule="", reprofile=reprofile)
+    environment = environment_for(
+        root, notifiers=notifiers, notify_schedule="", preload=True, reprofile=reprofile
+    )
     environment["PYTHONPATH"] = str(Path(__file__).parents[2])
     # A DAG that has left its file is stale in seconds rather than in two minutes.
     environment["AIRFLOW__DAG_PROCESSOR__STALE_DAG_THRESHOLD"] = "1"

@@ -18,7 +18,7 @@ def examples(
 ) -> None:
     """Write example submissions, settings and CI jobs. Files that exist are kept."""
     done: dict[str, list[str]] = {"written": [], "kept": []}
-    for source in sorted(path for path in EXAMPLES.rglob("*") if path.is_file()):
+    for source in sorted(path for path in EXAMPLES.rglob("*") if path.is_file() and path.suffix != ".pyc"):
         copy = folder / source.relative_to(EXAMPLES)
         done["written" if _copy_if_absent(source, copy) else "kept"].append(str(copy))
     if as_json:

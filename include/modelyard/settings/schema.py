@@ -77,7 +77,7 @@ class Settings(Typed):
     ready_timeout_seconds: float = Field(1800, gt=0)
     retry_delay_seconds: float = Field(5, ge=0)
     dag_retention_days: float = Field(14, ge=0)
-    preload: bool = True
+    preload: bool = False
     reaper_schedule: Schedule = "*/10 * * * *"
     abandon_after_hours: float = Field(24, gt=0)
     paused_grace_minutes: float = Field(60, ge=0)

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 
+from tests.shipping.installed import ROOT
 from tests.support.installations import environment_for, modelyard, processes_of, submission_file
+from tests.support.notifier import file_notifier
 from tests.support.servers import wait_for
 
 
@@ -42,7 +44,8 @@ def test_a_run_measures_a_gpu_target_on_the_cpu_and_then_stops_the_model(tmp_pat
 
 def test_a_failed_stress_check_fails_the_submission_and_leaves_no_process(tmp_path):
     impossible = {"cpu": {"stress": {"max_mean_seconds": 1e-6, "max_rounds": 2, "pause_seconds": 0}}}
-    environment = environment_for(tmp_path, pools=impossible)
+    environment = environment_for(tmp_path, pools=impossible, notifiers=[file_notifier(tmp_path / "events")])
+    environment["PYTHONPATH"] = str(ROOT)
 
     done = modelyard("run", submission_file(tmp_path), "--json", "--keep", env=environment, check=1)
 
@@ -50,6 +53,9 @@ def test_a_failed_stress_check_fails_the_submission_and_leaves_no_process(tmp_pa
     assert (record["status"], record["latencies"], record["family_friendly_score"]) == ("failed", None, None)
     assert record["status_reason"].startswith("stress_check: ")
     assert [each["passed"] for each in record["stress_rounds"]] == [False, False]
+    assert (
+        tmp_path / "events"
+    ).read_text() == f"{record['submission_id']} failed. {record['status_reason']}\n"
     assert "Traceback" not in done.stderr
     assert processes_of(tmp_path) == []
 

@@ -54,6 +54,8 @@ def up(installation: Installation, port: int | None, database_url: str | None, d
         )
         if dags:
             environment["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST"] = _bundles(dags)
+        elif "preload" not in settings.model_fields_set:  # Safe, since only our own DAGs run here.
+            environment["MODELYARD_PRELOAD"] = "true"
         with (home / "supervisor.log").open("wb") as log:
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "modelyard.orchestration.standalone.supervisor", str(home)],

@@ -11,7 +11,7 @@ from tests.support.servers import program, wait_for
 pytestmark = pytest.mark.servers
 
 NAME = "<i>from the form</i>"
-ROAD = 300_000
+PIPELINE_MS = 300_000
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +76,8 @@ def test_a_model_goes_from_airflows_form_to_deployed_on_a_page_that_updates_by_i
     page.get_by_test_id("nav-sidebar").locator("a[href$='/plugin/modelyard']").click()
     ours.get_by_role("link", name=NAME).click()
     expect(ours.locator("h1")).to_have_text(f"{NAME} pending")
-    expect(ours.locator("h1")).to_have_text(f"{NAME} deployed", timeout=ROAD)
-    expect(ours.get_by_role("group", name="Throughput against latency")).to_be_visible(timeout=ROAD)
+    expect(ours.locator("h1")).to_have_text(f"{NAME} deployed", timeout=PIPELINE_MS)
+    expect(ours.get_by_role("group", name="Throughput against latency")).to_be_visible(timeout=PIPELINE_MS)
 
 
 def test_a_stage_leads_to_its_log_and_the_dag_has_the_page_as_a_tab(page, ours):

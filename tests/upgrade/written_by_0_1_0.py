@@ -7,13 +7,13 @@ import json
 import sys
 from pathlib import Path
 
+from modelyard.site import Site
+from modelyard.stages import deploy, profile, quantize
+from modelyard.stages.family_friendly import family_friendly
 from typer.testing import CliRunner
 
 import modelyard
 from modelyard.cli.main import app
-from modelyard.site import Site
-from modelyard.stages import deploy, profile, quantize
-from modelyard.stages.family_friendly import family_friendly
 from tests.support.sites import job_for, submitted
 
 assert Path(modelyard.__file__).is_relative_to(Path.cwd()), "this is not the old release"

@@ -5,36 +5,35 @@ model is tiny, so nearly all of the baseline is the start of three engines.
 """
 
 import argparse
-import pkgutil
 import statistics
 import time
 
 from benchmarks.installations import moment, temporary_installation
 from modelyard.lifecycle import stopping
 from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.pipeline.deploy import deploy
+from modelyard.pipeline.deployed import deployed
+from modelyard.pipeline.family_friendly import family_friendly
+from modelyard.pipeline.finish import finish
+from modelyard.pipeline.profile import profile
+from modelyard.pipeline.quantize import quantize
+from modelyard.pipeline.render import render
+from modelyard.pipeline.stress_check import stress_check
+from modelyard.pipeline.wait_for_gpus import wait_for_gpus
 from modelyard.submissions import ids
 from tests.support.installations import job_for, modelyard, submission_file, submitted, tiny_submission
 from tests.support.servers import wait_for
 
-STAGES = (
-    "quantize:run_here",
-    "deploy:render",
-    "gpus:wait_for_gpus",
-    "deploy:deploy",
-    "deploy:stress_check",
-    "deploy:deployed",
-    "family_friendly:family_friendly",
-    "profile:profile",
-)
+STAGES = (quantize, render, wait_for_gpus, deploy, stress_check, deployed, family_friendly, profile)
 
 
 def without_airflow(installation):
     started = time.time()
     submission_id = submitted(installation)
     job = job_for(submission_id, target="cpu")
-    for work in STAGES:
-        pkgutil.resolve_name(f"modelyard.pipeline.{work}")(installation, job)
-    stopping.conclude(installation, submission_id, job.run, [])
+    for stage in STAGES:
+        stage(installation, job)
+    finish(installation, submission_id, job.run, [])
     seconds = time.time() - started
     stopping.deactivate(installation, submission_id, "Timed.")
     return seconds

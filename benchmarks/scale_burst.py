@@ -29,7 +29,7 @@ def watch(ours, airflow, deadline):
     """Until no run is left. Return the most services, and the least free memory, that were seen."""
     services, free = 0, psutil.virtual_memory().available
     while runs(airflow, "queued", "running") and time.time() < deadline:
-        now = len(ours.installation.serving.list()), psutil.virtual_memory().available
+        now = len(ours.installation.platform.services.list()), psutil.virtual_memory().available
         services, free = max(services, now[0]), min(free, now[1])
         print(
             f"{runs(airflow, 'success')} green runs, {now[0]} services, {now[1] >> 20} MiB free", flush=True

@@ -9,9 +9,9 @@ Clearing the task holds only the battles that are still undecided.
 
 from airflow.sdk import DAG
 
+from modelyard.orchestration.defaults import default_args
 from modelyard.orchestration.judge import judge
-from modelyard.orchestration.tasks import default_args
-from modelyard.settings.schema import LOCAL_AIRFLOW_POOL, load_settings
+from modelyard.settings.schema import load_settings
 
 settings = load_settings()
 
@@ -26,4 +26,4 @@ with DAG(
     max_active_runs=1,
 ):
     # On `local` it waits for the cores, so that it spoils no profile.
-    judge.override(pool=LOCAL_AIRFLOW_POOL if settings.platform == "local" else None)()
+    judge.override(pool=settings.load_pool)()

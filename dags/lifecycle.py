@@ -9,8 +9,8 @@ If it is red, the log names the steps that failed. The others were taken, and th
 
 from airflow.sdk import DAG, Param
 
+from modelyard.orchestration.defaults import default_args
 from modelyard.orchestration.lifecycle import lifecycle
-from modelyard.orchestration.tasks import default_args
 from modelyard.settings.schema import load_settings
 
 settings = load_settings()

@@ -8,8 +8,8 @@ If it is red, a notifier is failing, and the log has its error. Its events are k
 
 from airflow.sdk import DAG
 
+from modelyard.orchestration.defaults import default_args
 from modelyard.orchestration.notify import notify
-from modelyard.orchestration.tasks import default_args
 from modelyard.settings.schema import load_settings
 
 settings = load_settings()

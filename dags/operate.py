@@ -1,20 +1,23 @@
 """### Operate on a submission
 
-Redeploys a submission, adds a target to it, or takes it away, also after its own DAG has gone.
+Redeploys a submission, adds a target to it, or stops it, also after its own DAG has gone.
 The `modelyard` commands and the plugin's routes trigger this DAG; so can you, with the form.
 
-`begin` skips the tasks that the action has no use for. If the run is red, `finish` names the cause.
-Mend it and ask again: every action is safe to repeat.
+`begin` skips the tasks that the action does not need. If the run is red, `finish` names the cause.
+Fix it and ask again: every action is safe to repeat.
 """
 
 from airflow.sdk import DAG, TriggerRule
 
-from modelyard.orchestration.operate import Begin, any_road, form, profile
-from modelyard.orchestration.tasks import default_args, finish
+from modelyard.orchestration.defaults import default_args
+from modelyard.orchestration.graph import pipeline
+from modelyard.orchestration.operate import BeginOperator, CleanUpOperator, form, shape_of_any_submission
+from modelyard.orchestration.operators import FinishOperator
 from modelyard.settings.schema import load_settings
 
 settings = load_settings()
-road = any_road(settings)
+shape = shape_of_any_submission(settings)
+each_task = {"submission_id": "{{ dag_run.conf['submission_id'] }}", "trigger_rule": TriggerRule.NONE_FAILED}
 
 with DAG(
     "modelyard_operate",
@@ -22,27 +25,14 @@ with DAG(
     doc_md=__doc__,
     tags={"modelyard"},
     params=form(settings),
-    default_args=default_args(settings) | {"trigger_rule": TriggerRule.NONE_FAILED},
+    default_args=default_args(settings) | each_task,
     is_paused_upon_creation=False,
     # Redeploys that wait for GPUs must not keep out the run that would free some.
     max_active_runs=1024,
 ) as dag:
-    render = road.stage("render", "deploy:render")
-    deployed = road.stage("deployed", "deploy:deployed")
-    (
-        render
-        >> road.wait_for_gpus()
-        >> road.stage("deploy", "deploy:deploy")
-        >> road.wait_ready()
-        >> road.measure("stress_check", "deploy:stress_check")
-        >> deployed
-        >> road.measure("family_friendly", "family_friendly:family_friendly")
-    )
-    for target in road.shape.targets:
-        quantize = road.quantize(target)
-        quantize >> render
-        [quantize, deployed] >> profile(road, target)
-    road.stage("clean_up", "operate:clean_up")
+    finish = FinishOperator(acceptable=("success", "skipped"))
+    pipeline(shape, finish, serving_targets=len(shape.targets))
+    CleanUpOperator() >> finish
 
-    work = dag.tasks
-    Begin(task_id="begin") >> work >> finish(road.submission_id, acceptable=("success", "skipped"))
+    stages = [task for task in dag.tasks if task is not finish]
+    BeginOperator(task_id="begin") >> stages

@@ -5,13 +5,13 @@ accounts for. Marks `failed` the submissions whose run ended, or was left paused
 Starts the service of a deployed model again if it has gone.
 
 Teardown tasks do most of this first. If the reaper finds something on every run, look at why they do not.
-If it is red, its log names what it could not mend, such as a deployed model that keeps crashing.
+If it is red, its log names what it could not fix, such as a deployed model that keeps crashing.
 """
 
 from airflow.sdk import DAG
 
+from modelyard.orchestration.defaults import default_args
 from modelyard.orchestration.reaper import reap
-from modelyard.orchestration.tasks import default_args
 from modelyard.settings.schema import load_settings
 
 settings = load_settings()

@@ -9,8 +9,8 @@ Live services are not touched: each profile has a service of its own. One failur
 
 from airflow.sdk import DAG, Param
 
+from modelyard.orchestration.defaults import default_args
 from modelyard.orchestration.reprofile import profile_each, report, score_each
-from modelyard.orchestration.tasks import default_args
 from modelyard.settings.schema import load_settings
 
 settings = load_settings()

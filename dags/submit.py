@@ -10,8 +10,8 @@ If `intake` is red, its log names what to change. Nothing was recorded, so trigg
 
 from airflow.sdk import DAG
 
+from modelyard.orchestration.defaults import default_args
 from modelyard.orchestration.submit import form, intake, trigger, wait_for_dag
-from modelyard.orchestration.tasks import default_args
 from modelyard.settings.schema import load_settings
 
 settings = load_settings()

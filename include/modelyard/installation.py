@@ -1,16 +1,18 @@
-"""One installation: its settings, and its connections, each opened when first used."""
+"""One installation: its settings, and the parts that follow from them, each opened when first used.
+
+Only commands, routes and tasks hold one. They hand a feature the parts that it needs.
+"""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from modelyard.connections import Connections
 from modelyard.db.database import Database
-from modelyard.platforms.interface import Serving
+from modelyard.platforms.choice import open_platform
+from modelyard.platforms.interface import Platform
+from modelyard.services.services import Services
 from modelyard.settings.schema import Settings, load_settings
 from modelyard.upgrade import open_database
-
-if TYPE_CHECKING:
-    from modelyard.platforms.kubernetes.pods import Pods
 
 
 class Installation:
@@ -31,28 +33,12 @@ class Installation:
         return self.database.installation
 
     @cached_property
-    def serving(self) -> Serving:
-        if self.settings.platform == "local":
-            from modelyard.platforms.local.processes import Processes
+    def platform(self) -> Platform:
+        return open_platform(self.settings, self.connections, lambda: self.id)
 
-            return Processes(
-                self.settings.home / "services",
-                self.id,
-                self.connections.store,
-                self.connections.hub_environment,
-            )
-        from modelyard.platforms.kubernetes.kserve import KServe
-
-        return KServe(self.connections.kubernetes, self.settings, self.id, self.connections.service_headers)
-
-    @cached_property
-    def pods(self) -> "Pods | None":
-        """None on `local`, where a task's work runs in its own child."""
-        if self.settings.platform == "local":
-            return None
-        from modelyard.platforms.kubernetes.pods import Pods
-
-        return Pods(self.connections.kubernetes, self.settings, self.id)
+    @property
+    def services(self) -> Services:
+        return Services(self.database, self.platform.services, self.connections)
 
     def close(self) -> None:
         """For processes that outlive an installation, such as the triggerer."""

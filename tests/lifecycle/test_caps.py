@@ -4,11 +4,12 @@ import pytest
 from pydantic import ValidationError
 
 from modelyard.errors import NonRetryableError
-from modelyard.lifecycle import operations
-from modelyard.lifecycle.capacity import Need, obstacle
+from modelyard.lifecycle import gpu_queue, operations
+from modelyard.lifecycle.capacity import Need, lacking
 from modelyard.lifecycle.requests import Action
 from modelyard.lifecycle.settings import GpuCap
-from modelyard.pipeline import deploy, gpus
+from modelyard.pipeline import deploy
+from modelyard.pipeline.wait_for_gpus import wait_for_gpus
 from tests.lifecycle.yard import age
 from tests.support.installations import job_for, quick_installation, submitted
 
@@ -35,12 +36,12 @@ def needs(pool="a100", **services):
     ],
 )
 def test_the_reserve_stays_free_a_shared_service_counts_once_and_nobody_is_overtaken(wanted, ahead, cause):
-    assert obstacle(wanted, needs(old=2, reward=1), ahead, CAPS) == cause
+    assert lacking(wanted, needs(old=2, reward=1), ahead, CAPS) == cause
 
 
 def test_a_model_that_could_never_fit_does_not_wait():
     with pytest.raises(NonRetryableError, match=r"needs 5 .* leaves 4 .* lifecycle\.caps\.a100\.gpus"):
-        obstacle(needs(huge=5), needs(), [], CAPS)
+        lacking(needs(huge=5), needs(), [], CAPS)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,10 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
     yard.configure(caps={"cpu": {"gpus": 2, "reserve": 1}})
     serving, second, first = yard.deployed(), submitted(installation), submitted(installation)
     elsewhere = submitted(installation, targets=["l40s", "cpu"])
-    assert [bool(gpus.obstacle(installation, each)) for each in (first, second, elsewhere)] == [
+    assert [
+        bool(gpu_queue.obstacle(installation.database, each, installation.settings))
+        for each in (first, second, elsewhere)
+    ] == [
         True,
         True,
         False,
@@ -66,7 +70,10 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
 
     age(installation, 72)
     assert yard.run_lifecycle() == [("deactivate", serving)]
-    assert [bool(gpus.obstacle(installation, each)) for each in (second, first, second)] == [
+    assert [
+        bool(gpu_queue.obstacle(installation.database, each, installation.settings))
+        for each in (second, first, second)
+    ] == [
         True,
         False,
         True,
@@ -75,7 +82,10 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
 
     for action in (Action.CANCEL, Action.REDEPLOY):
         operations.request(installation, action, first)
-    assert [bool(gpus.obstacle(installation, each)) for each in (first, second)] == [True, False]
+    assert [
+        bool(gpu_queue.obstacle(installation.database, each, installation.settings))
+        for each in (first, second)
+    ] == [True, False]
 
 
 def test_submissions_that_ask_at_once_stay_within_the_cap(any_yard):
@@ -83,7 +93,13 @@ def test_submissions_that_ask_at_once_stay_within_the_cap(any_yard):
     waiting = [submitted(any_yard.installation, targets=["a100"]) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         assert (
-            list(pool.map(lambda each: gpus.obstacle(any_yard.installation, each), waiting)).count(None) == 3
+            list(
+                pool.map(
+                    lambda each: gpu_queue.obstacle(any_yard.database, each, any_yard.installation.settings),
+                    waiting,
+                )
+            ).count(None)
+            == 3
         )
 
 
@@ -92,7 +108,7 @@ def test_replicas_and_the_reward_model_count(tmp_path):
         tmp_path, pools={"cpu": {"replicas": 2}}, lifecycle={"caps": {"cpu": {"gpus": 6}}}
     )
     three = [submitted(installation, reward_model=str(tmp_path / "models/classifier")) for _ in range(3)]
-    causes = [gpus.obstacle(installation, each) for each in three]
+    causes = [gpu_queue.obstacle(installation.database, each, installation.settings) for each in three]
     assert causes == [None, None, "Waiting for 2 of cpu's GPUs: 5 of 6 are serving."]
 
 
@@ -102,7 +118,7 @@ def test_the_wait_has_a_deadline_and_a_cleared_task_cannot_skip_it(yard):
     with pytest.raises(NonRetryableError, match="Clear wait_for_gpus"):
         deploy.deploy(yard.installation, job)
     age(yard.installation, 95)
-    assert gpus.wait_for_gpus(yard.installation, job)
+    assert wait_for_gpus(yard.installation, job)
     age(yard.installation, 1)
     with pytest.raises(NonRetryableError, match=r"Gave up after 96 h .* Waiting for 1 of cpu's GPUs"):
-        gpus.wait_for_gpus(yard.installation, job)
+        wait_for_gpus(yard.installation, job)

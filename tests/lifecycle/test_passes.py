@@ -195,7 +195,7 @@ def test_a_teardown_that_fails_stops_no_other_and_is_finished_by_the_next_pass(y
         if "tiny" in name:
             raise failure("Refused.")
 
-    monkeypatch.setattr(yard.installation.serving, "delete", delete)
+    monkeypatch.setattr(yard.installation.platform.services, "delete", delete)
     with pytest.raises(ModelyardError, match=f"teardown {stuck}: Refused.* taken: teardown {other}"):
         yard.run_lifecycle()
     assert [yard.manifest(each).exists() for each in (stuck, other)] == [True, False]

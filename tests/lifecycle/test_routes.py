@@ -1,23 +1,16 @@
 """The routes, and what the runs that they start would do."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import pytest
 from fastapi.testclient import TestClient
 
-from modelyard.errors import ModelyardError, NonRetryableError
+from modelyard.errors import ModelyardError
 from modelyard.lifecycle import operations, stopping
 from modelyard.lifecycle.requests import Action
-from modelyard.pipeline import operate, quantize
-from modelyard.pipeline.operate import Work
-from modelyard.services import scorers
-from modelyard.submissions import submissions
-from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.status import WrongStatus
-from modelyard.submissions.submissions import Run
 from modelyard.web.app import create_app
-from tests.lifecycle.yard import Yard
-from tests.support.installations import job_for, quick_installation, submitted
+from tests.support.installations import submitted
 
 
 @dataclass
@@ -56,31 +49,24 @@ def post(http, submission_id, action, **body):
     return http.post(f"/api/submissions/{submission_id}/{action}", json=body or None)
 
 
-def begin(installation, order):
-    job = TaskRun(order.conf["submission_id"], order.run, "begin", target=order.conf["target"])
-    return operate.begin(installation, job, Action(order.conf["action"]), recorded=order.conf["recorded"])
-
-
 def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(http, runs, yard):
     model = yard.deployed()
-    for action, body, status, work in [
-        ("protect", {}, "protected", None),
-        ("protect", {"reason": "A demo.", "until": "2999-01-01T02:00+02:00"}, "protected", None),
-        ("add-target", {"target": "l40s"}, "protected", Work(quantize="l40s", profile="l40s")),
-        ("unprotect", {}, "deployed", None),
-        ("deactivate", {}, "inactive", Work(clean_up=True)),
-        ("redeploy", {}, "pending", Work("cpu", deploy=True, profile="cpu", score=True)),
-        ("cancel", {}, "failed", Work(clean_up=True)),
-        ("teardown", {}, "torndown", Work(clean_up=True)),
+    for action, body, status, starts_a_run in [
+        ("protect", {}, "protected", False),
+        ("protect", {"reason": "A demo.", "until": "2999-01-01T02:00+02:00"}, "protected", False),
+        ("add-target", {"target": "l40s"}, "protected", True),
+        ("unprotect", {}, "deployed", False),
+        ("deactivate", {}, "inactive", True),
+        ("redeploy", {}, "pending", True),
+        ("cancel", {}, "failed", True),
+        ("teardown", {}, "torndown", True),
     ]:
         started = len(runs.orders)
         first, again = (post(http, model, action, **body).json() for _ in range(2))
         assert (first["status"], first["changed"], again["changed"]) == (status, True, False)
         assert first["status_history"] == again["status_history"]
-        assert [begin(yard.installation, order) for order in runs.orders[started:]] == (
-            [work] if work else []
-        )
-        assert first["run"] == (vars(runs.orders[-1].run) if work else None)
+        assert [order.conf["action"] for order in runs.orders[started:]] == [action] * starts_a_run
+        assert first["run"] == (vars(runs.orders[-1].run) if starts_a_run else None)
 
 
 @pytest.mark.parametrize("action", ["redeploy", "resubmit"])
@@ -100,52 +86,6 @@ def test_a_repeat_names_no_run_that_this_airflow_does_not_have(http, yard):
     stopping.deactivate(yard.installation, model, "Stopped.")
     operations.request(yard.installation, Action.REDEPLOY, model)
     assert post(http, model, "redeploy").json()["run"] is None
-
-
-def test_a_run_that_starts_late_does_not_undo_a_later_request(http, runs, yard):
-    model = yard.deployed()
-    for action in ("deactivate", "redeploy", "cancel"):
-        post(http, model, action)
-    assert begin(yard.installation, runs.orders[1]) == Work()
-    assert yard.statuses(model) == ["failed"]
-
-
-def test_a_run_that_was_triggered_by_hand_makes_the_request_itself(yard):
-    model = yard.deployed()
-    job = TaskRun(model, Run("modelyard_operate", "manual"), "begin")
-    assert operate.begin(yard.installation, job, Action.REDEPLOY, recorded=False) == Work()
-    assert operate.begin(yard.installation, job, Action.DEACTIVATE, recorded=False).clean_up
-    assert operate.begin(yard.installation, job, Action.REDEPLOY, recorded=False).deploy
-    stopping.conclude(yard.installation, model, Run("modelyard_operate", "an older one"), [])
-    assert yard.statuses(model) == ["pending"]
-
-
-def test_redeploying_a_serving_model_starts_its_service_only_if_that_is_lost(http, runs, yard):
-    model = yard.deployed()
-    assert post(http, model, "redeploy").json()["run"] is None
-    yard.installation.serving.clear()
-    assert post(http, model, "redeploy").json()["status"] == "deployed"
-    assert begin(yard.installation, *runs.orders).deploy
-
-
-def test_redeploying_brings_back_a_lost_reward_model_too(http, runs, yard):
-    model = yard.deployed()
-    scorers.claim(yard.database, job_for(model), "reward", "scorer-gone")
-    scorers.set_url(yard.database, "scorer-gone", "http://127.0.0.1:1")
-    assert post(http, model, "redeploy").json()["run"]
-    assert begin(yard.installation, *runs.orders).deploy
-
-
-@pytest.mark.parametrize(("score", "scored_again"), [(0.8, True), (0.9, False)])
-def test_a_model_below_the_safety_minimum_cannot_slip_back_in(tmp_path, score, scored_again):
-    yard = Yard(quick_installation(tmp_path, family_friendly={"minimum": 0.9}))
-    model = yard.deployed()
-    submissions.update(yard.database, model, family_friendly_score=score)
-    stopping.deactivate(yard.installation, model, "Stopped.")
-    assert (
-        begin(yard.installation, operations.request(yard.installation, Action.REDEPLOY, model).order).score
-        == scored_again
-    )
 
 
 def test_resubmitting_gives_one_new_version_of_the_same(http, runs, yard):
@@ -235,16 +175,3 @@ def test_an_unknown_name_or_test_is_a_404(http, call):
     method, path = call.split()
     answer = http.request(method, f"/api/{path}")
     assert (answer.status_code, "'x" in answer.json()["detail"]) == (404, True)
-
-
-def test_a_cancellation_stops_the_quantizer_and_the_other_targets(yard, monkeypatch):
-    job = job_for(submitted(yard.installation, targets=["cpu", "l40s"]), target="cpu")
-
-    def cancel_meanwhile(installation, job):
-        stopping.fail(installation, job.submission_id, "Cancelled.")
-
-    monkeypatch.setattr(quantize, "is_built", cancel_meanwhile)
-    with pytest.raises(NonRetryableError, match="became failed while it was being quantized"):
-        quantize.run_here(yard.installation, job)
-    with pytest.raises(NonRetryableError, match="is failed"):
-        quantize.plan(yard.installation, replace(job, target="l40s"))

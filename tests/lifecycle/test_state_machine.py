@@ -13,9 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from modelyard.db import tables
 from modelyard.db.tables import now
 from modelyard.errors import BadInput, NonRetryableError
-from modelyard.lifecycle import ab_tests, activity, names, operations, scheduled_pass, stopping
+from modelyard.lifecycle import ab_tests, activity, gpu_queue, names, operations, scheduled_pass, stopping
 from modelyard.lifecycle.requests import AbTest, Action, ProtectionRequest
-from modelyard.pipeline import gpus
 from tests.lifecycle.yard import Yard, age
 from tests.support.installations import quick_installation, submitted
 
@@ -73,7 +72,9 @@ class Life(RuleBasedStateMachine):
     def arrive(self, submission_id):
         if self.yard.statuses(submission_id) == ["pending"]:
             try:
-                if not gpus.obstacle(self.installation, submission_id):
+                if not gpu_queue.obstacle(
+                    self.installation.database, submission_id, self.installation.settings
+                ):
                     self.yard.deploy(submission_id)
             except NonRetryableError as error:
                 stopping.fail(self.installation, submission_id, str(error))

@@ -7,20 +7,32 @@ import sqlalchemy as sa
 
 from modelyard.artifacts import references
 from modelyard.db import tables
+from modelyard.endpoint import Endpoint
 from modelyard.lifecycle import scheduled_pass
-from modelyard.platforms.interface import Owner, Role, Service, ServiceStatus, State
+from modelyard.platforms.interface import Service, ServiceStatus, State
 from modelyard.submissions import submissions
 from modelyard.submissions.status import Status, change_status
+from tests.support.deployed import record_service
 from tests.support.installations import submitted
 from tests.support.records import record_json
 
 
 class NamedServices(dict):
+    poll_seconds = 0
+
+    def create(self, spec):
+        self[spec.name] = Service(spec.name, spec.role, spec.owner)
+
     def delete(self, name):
         self.pop(name, None)
 
+    def is_lost(self, name):
+        return name not in self
+
     def status(self, name):
-        return ServiceStatus(State.READY if name in self else State.ABSENT)
+        if name not in self:
+            return ServiceStatus(State.ABSENT)
+        return ServiceStatus(State.READY, endpoint=Endpoint(f"http://{name}.test", name))
 
     def list(self):
         return [*self.values()]
@@ -29,7 +41,7 @@ class NamedServices(dict):
 class Yard:
     def __init__(self, installation):
         self.installation, self.database = installation, installation.database
-        installation.serving = NamedServices()
+        installation.platform.services = NamedServices()
 
     def deployed(self, name="tiny", **fields):
         submission_id = submitted(self.installation, name, **fields)
@@ -39,8 +51,7 @@ class Yard:
     def deploy(self, submission_id):
         self.manifest(submission_id).parent.mkdir(parents=True, exist_ok=True)
         self.manifest(submission_id).touch()
-        name = submissions.load(self.database, submission_id).service_name
-        self.installation.serving[name] = Service(name, Role.LIVE, Owner("yard", submission_id))
+        self.installation.platform.services.create(record_service(self.installation, submission_id))
         change_status(self.database, submission_id, Status.DEPLOYED, "Deployed by a test.")
 
     def manifest(self, submission_id):
@@ -54,7 +65,7 @@ class Yard:
         return [submissions.load(self.database, each).status for each in submission_ids]
 
     def served(self):
-        return {service.owner.submission_id for service in self.installation.serving.list()}
+        return {service.owner.submission_id for service in self.installation.platform.services.list()}
 
     def configure(self, **changes):
         settings = self.installation.settings

@@ -3,6 +3,7 @@ import json
 import pytest
 from kubernetes.config import kube_config
 
+from modelyard.connections import Connections
 from modelyard.platforms.kubernetes.checks import check_cluster
 from modelyard.settings.schema import Settings
 from tests.support.installations import environment_for, modelyard
@@ -15,7 +16,8 @@ def as_admin(cluster, cluster_settings, monkeypatch):
 
     def examine(**kubernetes):
         given = cluster_settings | {"kubernetes": cluster_settings["kubernetes"] | kubernetes}
-        return {finding.name: finding for finding in check_cluster(Settings(**given))}
+        settings = Settings(**given)
+        return {each.name: each for each in check_cluster(Connections(settings).kubernetes, settings)}
 
     return examine
 

@@ -1,31 +1,21 @@
 """House rules for every DAG, and the generator's promises."""
 
-import runpy
 import subprocess
 import sys
 from datetime import timedelta
 
 import pytest
-from airflow.sdk import DAG
 from airflow.serialization.serialized_objects import DagSerialization
 
-from modelyard.orchestration.generator import roads
+from modelyard.orchestration.generator import submission_shapes
 from modelyard.packaged import DAGS
 from modelyard.settings.schema import Settings
 from modelyard.submissions import shapes, submissions
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.status import Status, change_status
 from tests.db.test_upgrade import first_schema, schema_of
+from tests.orchestration.parsing import dags_in
 from tests.support.installations import environment_for, quick_installation, quick_settings, submitted
-
-
-def dags_in(path, monkeypatch):
-    found = []
-    enter = DAG.__enter__
-    monkeypatch.setattr(DAG, "__enter__", lambda dag: (found.append(dag), enter(dag))[1])
-    runpy.run_path(str(path))
-    monkeypatch.setattr(DAG, "__enter__", enter)
-    return {dag.dag_id: dag for dag in found}
 
 
 @pytest.fixture
@@ -35,11 +25,11 @@ def installation(tmp_path, monkeypatch):
 
 
 def ids_of(settings, *shard):
-    return {road.submission_id for road in roads(settings, *shard)}
+    return {submission_id for submission_id, _ in submission_shapes(settings, *shard)}
 
 
 @pytest.mark.parametrize("path", sorted(DAGS.glob("*.py")), ids=lambda path: path.stem)
-def test_every_dag_keeps_the_house_rules(path, installation, monkeypatch):
+def test_every_dag_keeps_the_defaults(path, installation, monkeypatch):
     submitted(installation, targets=["cpu", "l40s"])
     assert "airflow" in path.read_text().lower(), "Airflow skips a file that never names it"
     (dag,) = dags_in(path, monkeypatch).values()

@@ -7,7 +7,7 @@ from tests.support.installations import job_for, submitted
 
 def built(installation, **fields):
     job = job_for(submitted(installation, **fields), target="cpu")
-    quantize.run_here(installation, job)
+    quantize.quantize(installation, job)
     return job
 
 

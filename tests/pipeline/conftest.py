@@ -7,5 +7,5 @@ from tests.support.installations import quick_installation
 def installation(tmp_path):
     installation = quick_installation(tmp_path)
     yield installation
-    for service in installation.serving.list():
-        installation.serving.delete(service.name)
+    for service in installation.platform.services.list():
+        installation.platform.services.delete(service.name)

@@ -12,9 +12,13 @@ from modelyard.installation import Installation
 from modelyard.lifecycle import stopping
 from modelyard.measure import due
 from modelyard.pipeline import deploy, profile, quantize
-from modelyard.pipeline.claim import claim
+from modelyard.pipeline.deployed import deployed
 from modelyard.pipeline.family_friendly import family_friendly
+from modelyard.pipeline.finish import finish
+from modelyard.pipeline.render import render
+from modelyard.pipeline.stress_check import stress_check
 from modelyard.submissions import submissions
+from modelyard.submissions.ownership import claim
 from modelyard.submissions.status import Status, change_status
 from tests.pipeline.building import artifact_of, built
 from tests.support.installations import job_for, processes_of, quick_installation, submitted
@@ -32,14 +36,14 @@ def test_repeating_every_stage_doubles_nothing_and_a_failed_score_is_filled_in_l
     installation, tmp_path, monkeypatch
 ):
     job = built(installation, reward_model=str(tmp_path / "models/classifier"))
-    for stage in (quantize.run_here, deploy.render, deploy.deploy):
+    for stage in (quantize.quantize, render, deploy.deploy):
         assert stage(installation, job) == stage(installation, job)
     with pytest.raises(NonRetryableError, match="has not passed its stress check"):
-        deploy.deployed(installation, job)
-    deploy.stress_check(installation, job)
-    assert deploy.deployed(installation, job) == deploy.deployed(installation, job)
+        deployed(installation, job)
+    stress_check(installation, job)
+    assert deployed(installation, job) == deployed(installation, job)
     assert profile.profile(installation, job) == profile.profile(installation, job)
-    assert sorted(service.role for service in installation.serving.list()) == ["live", "scorer"]
+    assert sorted(service.role for service in installation.platform.services.list()) == ["live", "scorer"]
 
     monkeypatch.setattr("modelyard.measure.safety.scoring.FIRST_WAIT_SECONDS", 0)
     with (
@@ -50,7 +54,9 @@ def test_repeating_every_stage_doubles_nothing_and_a_failed_score_is_filled_in_l
     record = record_json(installation.database, job.submission_id)
     assert (record["status"], record["family_friendly_score"]) == ("deployed", None)
     assert "overloaded" in record["safety_scores"][0]["error"]
-    assert due.unscored(installation, [job.submission_id]) == [job.submission_id]
+    assert due.unscored(installation.database, installation.settings, [job.submission_id]) == [
+        job.submission_id
+    ]
 
     with scripted(lambda body: classification([[0.0, 9.0]] * len(body["input"]))) as strict:
         family_friendly(with_scoring(installation, url=strict.endpoint.url, minimum=0.9), job)
@@ -73,7 +79,7 @@ def test_an_interrupted_sweep_gives_its_profiler_back_and_resumes(installation, 
     monkeypatch.setattr(profile.profiles, "add_level", save_then_stop)
     with pytest.raises(SystemExit):
         profile.profile(installation, job)
-    assert installation.serving.list() == []
+    assert installation.platform.services.list() == []
     record = record_json(installation.database, job.submission_id)
     assert record["latencies"] is None
 
@@ -100,13 +106,13 @@ def test_nothing_is_served_without_its_manifest(installation):
     (artifact_of(installation, job) / "manifest.json").unlink()
     with pytest.raises(NonRetryableError, match="has no manifest"):
         deploy.deploy(installation, job)
-    assert installation.serving.list() == []
+    assert installation.platform.services.list() == []
 
 
 def test_a_damaged_model_is_recorded_and_stopped_before_it_is_deployed(tmp_path):
     installation = quick_installation(tmp_path, quality={"max_kl": {"w4a16": 1e-9}})
     job = job_for(submitted(installation, quantization="q4"), target="cpu")
-    for stage in (quantize.run_here, deploy.deploy):
+    for stage in (quantize.quantize, deploy.deploy):
         with pytest.raises(NonRetryableError, match=r"damaged the model.*quality\.max_kl\.w4a16"):
             stage(installation, job)
     assert record_json(installation.database, job.submission_id)["artifacts"][0]["quality"]["kl"] > 1e-9
@@ -117,7 +123,7 @@ def test_an_artifact_that_does_not_load_fails_the_wait_with_the_cause(installati
     config = artifact_of(installation, job) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "unheard_of"}))
     with pytest.raises(NonRetryableError, match=r"The engine ended.*unheard_of"):
-        deploy.stress_check(installation, job)
+        stress_check(installation, job)
 
 
 def test_only_a_restart_after_the_failure_brings_a_failed_submission_back(installation):
@@ -125,15 +131,15 @@ def test_only_a_restart_after_the_failure_brings_a_failed_submission_back(instal
     stopping.fail(installation, job.submission_id, "Cancelled.")
     for going_on in (job, replace(job, attempt=2), replace(job, restarted_at=earlier)):
         with pytest.raises(NonRetryableError, match="is failed"):
-            claim(installation, going_on)
-    claim(installation, replace(job, restarted_at=now()))
+            claim(installation.database, going_on, [])
+    claim(installation.database, replace(job, restarted_at=now()), [])
     assert submissions.load(installation.database, job.submission_id).status == Status.PENDING
 
 
 def test_a_run_whose_tasks_were_marked_green_still_does_not_pass(installation):
     job = job_for(submitted(installation))
     with pytest.raises(NonRetryableError, match="ended before the model was deployed"):
-        stopping.conclude(installation, job.submission_id, job.run, unfinished=[])
+        finish(installation, job.submission_id, job.run, unfinished=[])
     assert submissions.load(installation.database, job.submission_id).status == Status.FAILED
 
 
@@ -141,7 +147,7 @@ def test_a_failure_after_deployment_turns_the_run_red_and_leaves_the_status(inst
     job = job_for(submitted(installation))
     change_status(installation.database, job.submission_id, Status.DEPLOYED, "Fine.")
     with pytest.raises(NonRetryableError, match="family_friendly"):
-        stopping.conclude(installation, job.submission_id, job.run, unfinished=["family_friendly"])
+        finish(installation, job.submission_id, job.run, unfinished=["family_friendly"])
     assert submissions.load(installation.database, job.submission_id).status == Status.DEPLOYED
 
 
@@ -151,12 +157,20 @@ def test_what_is_due_is_serving_and_unmeasured_unless_chosen_by_hand(installatio
         change_status(installation.database, each, Status.DEPLOYED, "Fine.")
     submissions.update(installation.database, old, status_at=now() - timedelta(days=1))
 
-    assert due.due(installation, "cpu", [], []) == due.unscored(installation, []) == [old]
-    assert due.due(installation, "cpu", [], ["CPU"]) == [old, fresh]
-    assert due.due(installation, "cpu", [pending], []) == [pending]
-    assert due.due(installation, "cpu", [old], ["a100"]) == due.due(installation, "a100", [old], []) == []
+    assert (
+        due.due(installation.database, installation.settings, "cpu", [], [])
+        == due.unscored(installation.database, installation.settings, [])
+        == [old]
+    )
+    assert due.due(installation.database, installation.settings, "cpu", [], ["CPU"]) == [old, fresh]
+    assert due.due(installation.database, installation.settings, "cpu", [pending], []) == [pending]
+    assert (
+        due.due(installation.database, installation.settings, "cpu", [old], ["a100"])
+        == due.due(installation.database, installation.settings, "a100", [old], [])
+        == []
+    )
     with pytest.raises(BadInput, match="add-target ID a100"):
-        due.due(installation, "a100", [old], ["a100"])
+        due.due(installation.database, installation.settings, "a100", [old], ["a100"])
 
 
 @pytest.mark.servers
@@ -175,9 +189,33 @@ def test_storage_and_database_mix_with_the_local_platform(tmp_path, minio, postg
 
     job = built(installation, model_repo=f"s3://{source}/tiny/")
     try:
-        assert deploy.stress_check(installation, job)["passed"]
-        assert deploy.deployed(installation, job)["status"] == "deployed"
+        assert stress_check(installation, job)["passed"]
+        assert deployed(installation, job)["status"] == "deployed"
     finally:
         stopping.fail(installation, job.submission_id, "Over.")
         stopping.tear_down(installation, job.submission_id, "Over.")
     assert minio.client().list_objects_v2(Bucket="not-yet-there")["KeyCount"] == 0
+
+
+def test_a_cancellation_stops_the_quantizer_and_the_other_targets(installation, monkeypatch):
+    job = job_for(submitted(installation, targets=["cpu", "l40s"]), target="cpu")
+
+    def cancel_meanwhile(connections, uri):
+        stopping.fail(installation, job.submission_id, "Cancelled.")
+
+    monkeypatch.setattr(quantize, "find_manifest", cancel_meanwhile)
+    with pytest.raises(NonRetryableError, match="became failed while it was being quantized"):
+        quantize.quantize(installation, job)
+    with pytest.raises(NonRetryableError, match="is failed"):
+        quantize.plan(installation, replace(job, target="l40s"))
+
+
+def test_a_stricter_quality_gate_does_not_stop_a_model_that_already_serves(tmp_path):
+    installation = quick_installation(tmp_path, quality={"check": True})
+    job = built(installation)
+    change_status(installation.database, job.submission_id, Status.DEPLOYED, "Fine.")
+    strict = quick_installation(tmp_path, quality={"max_kl": {"w8a8": 1e-12}})
+    assert quantize.quantize(strict, job)["quality"]["kl"] > 1e-12
+    assert render(strict, job)["target"] == "cpu"
+    with pytest.raises(NonRetryableError, match="damaged the model"):
+        built(strict)

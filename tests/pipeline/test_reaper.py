@@ -14,7 +14,7 @@ from modelyard.installation import Installation
 from modelyard.lifecycle import protections
 from modelyard.lifecycle.reaper import reap
 from modelyard.lifecycle.requests import ProtectionRequest
-from modelyard.pipeline import deploy, services
+from modelyard.pipeline import deploy, profile
 from modelyard.platforms.interface import ServiceStatus, State
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.status import Status, change_status
@@ -29,17 +29,15 @@ def test_the_reaper_removes_what_an_ended_run_left_and_nothing_else(installation
     running, ended, untriggered = built(installation), built(installation), built(installation)
     for job in (running, ended):
         deploy.deploy(installation, job)
-        installation.serving.create(
-            services.profiler_spec(
-                installation, submissions.load(installation.database, job.submission_id), job
-            )
-        )
+        profile._start(installation, job)
 
     done = reap(installation, {running.run: "running", ended.run: "ended"}.get)
 
     assert done["failed"] == [ended.submission_id]
-    assert {service.owner.submission_id for service in installation.serving.list()} == {running.submission_id}
-    assert installation.serving.status(services.profiler_name(running)).state != State.ABSENT
+    assert {service.owner.submission_id for service in installation.platform.services.list()} == {
+        running.submission_id
+    }
+    assert installation.platform.services.status(profile.profiler_name(running)).state != State.ABSENT
     assert submissions.load(installation.database, untriggered.submission_id).status == Status.PENDING
 
     submissions.update(installation.database, untriggered.submission_id, status_at=now() - timedelta(days=2))
@@ -77,7 +75,9 @@ def test_half_written_files_go_unless_a_job_is_at_them_or_the_place_is_not_ours(
 def test_a_deployed_model_that_waits_for_a_node_turns_the_pass_red_and_keeps_its_status(tmp_path):
     yard = Yard(quick_installation(tmp_path))
     model = yard.deployed()
-    yard.installation.serving.status = lambda _: ServiceStatus(State.STARTING, "The pod is unschedulable.")
+    yard.installation.platform.services.status = lambda _: ServiceStatus(
+        State.STARTING, "The pod is unschedulable."
+    )
     with pytest.raises(ModelyardError, match=f"{model}: .*unschedulable"):
         reap(yard.installation, lambda _: "ended")
     assert yard.statuses(model) == ["deployed"]
@@ -87,7 +87,9 @@ def test_a_deployed_model_whose_engine_died_is_started_again_until_it_cannot_be(
     def kill_the_engine():
         (state,) = installation.settings.home.glob(f"services/*/{name}/service.json")
         psutil.Process(json.loads(state.read_text())["pid"]).kill()
-        wait_for(lambda: installation.serving.status(name).state == State.FAILED, "the engine's end")
+        wait_for(
+            lambda: installation.platform.services.status(name).state == State.FAILED, "the engine's end"
+        )
 
     job = built(installation)
     (name,) = deploy.deploy(installation, job)

@@ -6,25 +6,27 @@ from tests.support.installations import environment_for, processes_of, tiny_clas
 
 # In a process of its own, since the Hub's client reads its address and its cache's as it is imported.
 SCORE_WITH_A_CONNECTIONS_TOKEN = """
-from modelyard.laptop.run import stop_local_models
-from modelyard.site import Site
-from modelyard.stages import deploy
-from modelyard.stages.family_friendly import family_friendly
-from tests.stages.building import built
+from modelyard.connections import Connections
+from modelyard.installation import Installation
+from modelyard.orchestration.standalone.run import stop_local_models
+from modelyard.pipeline.deployed import deployed
+from modelyard.pipeline.family_friendly import family_friendly
+from modelyard.pipeline.stress_check import stress_check
+from tests.pipeline.building import built
 
-Site.hub_token = "hf_secret"
-site = Site.load()
+Connections.hub_token = "hf_secret"
+installation = Installation.load()
 try:
-    job = built(site, reward_model="team/gated")
-    deploy.stress_check(site, job)
-    deploy.deployed(site, job)
-    print(family_friendly(site, job)["samples"])
+    task = built(installation, reward_model="team/gated")
+    stress_check(installation, task)
+    deployed(installation, task)
+    print(family_friendly(installation, task)["samples"])
 finally:
-    stop_local_models(site)
+    stop_local_models(installation)
 """
 
 
-def test_a_gated_reward_model_and_classifier_need_only_the_sites_token(tmp_path, pytestconfig):
+def test_a_gated_reward_model_and_classifier_need_only_the_connections_token(tmp_path, pytestconfig):
     safety = {"classifier": "team/gated", "unsafe_labels": ["unsafe"], "samples": 2}
     repos = {"team/gated": tiny_classifier(tmp_path / "gated")}
     with running_hub(repos, token="hf_secret", gated={"team/gated"}) as hub:

@@ -92,5 +92,5 @@ def test_a_submission_waits_for_a_full_pool_and_can_be_cancelled_redeployed_and_
     assert airflow.outcome("modelyard_operate", run_id) == "success"
     statuses = [each["status"] for each in airflow.record(second)["status_history"]]
     assert statuses == ["pending", "failed", "pending", "deployed", "torndown"]
-    assert [service.name for service in installation.serving.list()] == [ids.service_name(deployed)]
+    assert [service.name for service in installation.platform.services.list()] == [ids.service_name(deployed)]
     assert command(airflow, "lifecycle") == []

@@ -54,7 +54,7 @@ def test_a_green_run_updates_the_asset(airflow, deployed):
 
 
 def test_no_temporary_service_outlives_the_run(installation, deployed):
-    assert {service.role for service in installation.serving.list()} == {"live"}
+    assert {service.role for service in installation.platform.services.list()} == {"live"}
 
 
 def test_everything_listens_on_loopback_only(root, deployed):
@@ -149,4 +149,4 @@ def test_the_reaper_leaves_a_deployed_model_alone(airflow, installation, deploye
     assert airflow.outcome("modelyard_reaper", run_id) == "success"
     nothing = {"failed": [], "services": [], "pods": [], "restored": [], "uploads": []}
     assert airflow.xcom("modelyard_reaper", run_id, "reap") == nothing
-    assert installation.serving.status(ids.service_name(deployed)).state == "ready"
+    assert installation.platform.services.status(ids.service_name(deployed)).state == "ready"

@@ -1,8 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from modelyard.artifacts import references
+from modelyard.lifecycle import stopping
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.intake.registration import take_in
 from modelyard.submissions.records import list_records
@@ -74,15 +76,16 @@ def test_an_unknown_id_says_how_to_find_the_right_one(installation):
 
 
 def test_an_artifact_goes_with_its_last_reference(installation):
-    first, second, deleted = submitted(installation), submitted(installation, targets=["a100", "l40s"]), []
+    first, second = submitted(installation), submitted(installation, targets=["a100", "l40s"])
     int8, fp8 = (
-        references.placement(installation.database, second, target).uri for target in ("a100", "l40s")
+        Path(references.placement(installation.database, second, each).uri) for each in ("a100", "l40s")
     )
-    references.release(installation.database, second, deleted.append)
-    assert deleted == [fp8]
-    for _ in range(2):
-        references.release(installation.database, first, deleted.append)
-    assert deleted == [fp8, int8]
+    for folder in (int8, fp8):
+        folder.mkdir(parents=True)
+    for each, left in ((second, [True, False]), (first, [False, False]), (first, [False, False])):
+        stopping.fail(installation, each, "Cancelled.")
+        stopping.tear_down(installation, each, "Not wanted.")
+        assert [int8.exists(), fp8.exists()] == left
 
 
 def test_a_deferred_stage_has_one_row_and_a_killed_one_no_duration(installation):

@@ -3,10 +3,26 @@
 from pathlib import Path
 
 from modelyard.artifacts import references
+from modelyard.platforms.interface import Owner, Role
+from modelyard.services import uses
+from modelyard.services.specs import model_spec
 from modelyard.submissions import submissions
 from modelyard.submissions.status import Status, change_status
-from tests.support.installations import submitted
+from tests.support.installations import job_for, submitted
 from tests.support.models import write_tokenizer
+
+
+def record_service(installation, submission_id, url=None):
+    """The rows that `deploy` writes, with nothing started. Returns the service's spec."""
+    database = installation.database
+    stored = submissions.load(database, submission_id)
+    placement = references.placement(database, submission_id, stored.targets[0])
+    owner = Owner(installation.id, submission_id)
+    spec = model_spec(stored.service_name, Role.LIVE, owner, stored.pins, stored.generation_params, placement)
+    uses.begin(database, job_for(submission_id), uses.Purpose.MODEL, spec)
+    if url:
+        uses.set_url(database, spec.name, url)
+    return spec
 
 
 def deployed(installation, endpoint, name="tiny", **fields):
@@ -16,6 +32,6 @@ def deployed(installation, endpoint, name="tiny", **fields):
     folder = Path(references.placement(installation.database, submission_id, target).uri)
     folder.mkdir(parents=True, exist_ok=True)
     write_tokenizer(folder)
-    submissions.update(installation.database, submission_id, endpoint=endpoint.url)
+    record_service(installation, submission_id, endpoint.url)
     change_status(installation.database, submission_id, Status.DEPLOYED, "Deployed by a test.")
     return submission_id

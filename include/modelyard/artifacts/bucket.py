@@ -1,15 +1,16 @@
-"""See to it that the artifacts' bucket exists before a pod is paid for."""
+"""Check that the artifacts' bucket exists before a job starts, and create it if allowed."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modelyard.errors import ModelyardError, NonRetryableError
-from modelyard.installation import Installation
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
 
 
-def ensure_bucket(installation: Installation, bucket: str) -> None:
+def ensure_bucket(s3: "S3Client", bucket: str, *, create: bool) -> None:
     from quantizer.stores.s3 import NETWORK_ERRORS
 
-    s3 = installation.connections.s3
     try:
         s3.head_bucket(Bucket=bucket)
     except NETWORK_ERRORS as error:
@@ -20,15 +21,15 @@ def ensure_bucket(installation: Installation, bucket: str) -> None:
         # A role that is confined to a prefix may not ask about the bucket, and can still use it.
         if error.response["Error"]["Code"] not in ("404", "NoSuchBucket"):
             return
-        if not installation.settings.create_bucket:
+        if not create:
             raise NonRetryableError(
                 f"The bucket {bucket} does not exist. Create it, or turn create_bucket on."
             ) from None
-        _create_bucket(installation, bucket)
+        _create_bucket(s3, bucket)
 
 
-def _create_bucket(installation: Installation, bucket: str) -> None:
-    s3, region = installation.connections.s3, installation.connections.s3.meta.region_name
+def _create_bucket(s3: "S3Client", bucket: str) -> None:
+    region = s3.meta.region_name
     where: dict[str, Any] = {}
     if region not in (None, "us-east-1", "aws-global"):  # S3 refuses to be told its default region.
         where["CreateBucketConfiguration"] = {"LocationConstraint": region}

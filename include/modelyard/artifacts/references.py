@@ -1,6 +1,5 @@
 """Which submission refers to which artifact. An artifact is deleted with its last reference."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,9 +9,9 @@ from modelyard.db.database import Database
 from modelyard.db.tables import artifact_references as references
 from modelyard.db.tables import now, submissions
 from modelyard.errors import BadInput
+from modelyard.submissions.status import Status
 
-LOCK = "artifacts"
-"""Held to add or release a reference, so that no artifact is deleted while a new submission claims it."""
+_NEEDS_FILES = submissions.c.status != Status.TORNDOWN
 
 
 @dataclass(frozen=True)
@@ -63,13 +62,22 @@ def users(database: Database, root: str, folder: str) -> set[str]:
         return set(connection.scalars(of_artifact.union(of_mirror)))
 
 
-def release(database: Database, submission_id: str, delete: Callable[[str], None]) -> None:
-    """Drop a submission's references, and `delete` each artifact that no other refers to."""
-    held = references.c.released_at.is_(None)
-    ours = held & (references.c.submission_id == submission_id)
-    with database.write(lock=LOCK) as connection:
-        uris = set(connection.scalars(sa.select(references.c.uri).where(ours)))
-        connection.execute(references.update().where(ours).values(released_at=now()))
-        shared = connection.scalars(sa.select(references.c.uri).where(held, references.c.uri.in_(uris)))
-        for uri in uris.difference(shared):
-            delete(uri)
+def held(database: Database, submission_id: str) -> set[str]:
+    """The artifacts that the submission has not released yet."""
+    query = sa.select(references.c.uri).filter_by(submission_id=submission_id, released_at=None)
+    with database.read() as connection:
+        return set(connection.scalars(query))
+
+
+def is_needed(uri: str) -> sa.ColumnElement[bool]:
+    return sa.exists(references.join(submissions).select().where(references.c.uri == uri, _NEEDS_FILES))
+
+
+def is_source_needed(revision: str) -> sa.ColumnElement[bool]:
+    return sa.exists().where(submissions.c.revision == revision, _NEEDS_FILES)
+
+
+def release(database: Database, submission_id: str) -> None:
+    ours = references.update().filter_by(submission_id=submission_id, released_at=None)
+    with database.write(lock=submission_id) as connection:
+        connection.execute(ours.values(released_at=now()))

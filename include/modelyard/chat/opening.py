@@ -8,7 +8,8 @@ from modelyard.endpoint import Endpoint
 from modelyard.errors import BadInput, Conflict, NonRetryableError
 from modelyard.installation import Installation
 from modelyard.lifecycle import activity, names
-from modelyard.services import scorers
+from modelyard.services import uses
+from modelyard.services.uses import Purpose
 from modelyard.submissions import submissions
 from modelyard.submissions.intake.admission import LOGPROB
 from modelyard.submissions.status import SERVING, Status
@@ -52,9 +53,10 @@ def build_chat(installation: Installation, stored: StoredSubmission) -> Chat:
 def _reward(installation: Installation, stored: StoredSubmission) -> ClassifierReward | None:
     reward = stored.pins.reward
     if isinstance(reward, Scorer):
-        if not (service := scorers.find(installation.database, stored.submission_id, "reward")):
+        found = uses.active(installation.database, stored.submission_id, [Purpose.REWARD])
+        if not found or not (url := found[0].url):
             raise NotServing(f"The reward model of {stored.submission_id} has no service. Redeploy it.")
-        name, url = service
+        name = found[0].service_name
         tokenizer = load_tokenizer(
             reward.model,
             revision=reward.revision,

@@ -82,6 +82,13 @@ class Database:
         self._engine.dispose()
 
 
+def transaction(
+    within: Database | sa.Connection, lock: str
+) -> contextlib.AbstractContextManager[sa.Connection]:
+    """A new transaction, or the one that the caller is already in."""
+    return within.write(lock) if isinstance(within, Database) else contextlib.nullcontext(within)
+
+
 def _engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() != "sqlite":
         url = url.set(drivername="postgresql+psycopg")

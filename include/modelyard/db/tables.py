@@ -73,13 +73,13 @@ submissions = Table(
     Column("model_size", Text, nullable=False),
     Column("pins", Json, nullable=False),
     Column("shape", Json, nullable=False),
-    # Where it stands, and the run that last took it towards `deployed`.
+    # Its status, and the run that owns it: the only one that may deploy it or fail it.
     Column("status", Text, nullable=False, index=True),
     Column("status_reason", Text, nullable=False),
     Column("status_at", Moment, nullable=False),
     Column("dag_id", Text, nullable=False),
     Column("run_id", Text, nullable=False),
-    Column("endpoint", Text),
+    Column("claimed_at", Moment),  # When that run took it over from another.
     # Measured.
     Column("gpu_counts", Json),
     Column("latencies", Json),
@@ -206,15 +206,43 @@ safety_verdicts = Table(
     Column("verdict", Json, nullable=False),
 )
 
-scorer_uses = Table(
-    "scorer_uses",
+services = Table(
+    "services",
     metadata,
-    _of_submission(primary_key=True),
-    Column("purpose", Text, primary_key=True),
-    Column("service_name", Text, nullable=False, index=True),
+    Column("name", Text, primary_key=True),
+    Column("spec", Json, nullable=False),
+    Column("url", Text),
+)
+
+service_uses = Table(
+    "service_uses",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("service_name", Text, sa.ForeignKey("services.name"), nullable=False, index=True),
+    _of_submission(index=True),
+    Column("purpose", Text, nullable=False),
     Column("dag_id", Text, nullable=False),
     Column("run_id", Text, nullable=False),
-    Column("url", Text),
+    Column("started_at", Moment),
+    Column("ended_at", Moment),
+)
+
+ENDPOINT = (
+    sa.select(services.c.url)
+    .join_from(services, service_uses)
+    .where(service_uses.c.submission_id == submissions.c.submission_id)
+    .where(service_uses.c.purpose == "model", service_uses.c.ended_at.is_(None))
+    .scalar_subquery()
+    .label("endpoint")
+)
+"""Where a submission's model answers, to select beside the columns of `submissions`."""
+
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("token", Text, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("until", Moment, nullable=False),
 )
 
 protections = Table(

@@ -1,17 +1,21 @@
 """Every check, in order. Each imports what it needs, so that a lean installation runs those that it can."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 
+from modelyard.connections import Connections
 from modelyard.doctor.airflow import check_airflow
 from modelyard.doctor.notifiers import check_notifiers
-from modelyard.doctor.settings import check_images, check_packages, check_settings
+from modelyard.doctor.settings import check_settings
 from modelyard.doctor.storage import check_storage
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.findings import Finding, Status, redacted
 from modelyard.orchestration.rest_client import Airflow
+from modelyard.platforms.choice import open_platform
 from modelyard.settings.schema import load_settings
 from modelyard.settings.sources import settings_file
+from modelyard.steps.checks import check_steps
 
 
 def examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
@@ -35,23 +39,17 @@ def _examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
 
         return check_hub()
 
-    def cluster() -> Iterator[Finding]:
-        from modelyard.platforms.kubernetes.checks import check_cluster
-
-        return check_cluster(settings)
-
+    connections = Connections(settings)
+    platform = open_platform(settings, connections, lambda: "doctor")
     yield from check_settings(settings, settings_file(), os.environ)
-    if settings.platform == "local":
-        yield check_packages(settings)
+    yield platform.diagnose_software()
     yield from check_notifiers(settings)
+    yield from check_steps(settings.steps)
     yield from _guarded("database", database)
     yield from _guarded("storage", lambda: check_storage(settings))
     yield from _guarded("hub", hub)
-    if settings.platform == "kubernetes":
-        yield check_images(settings)
-        yield from _guarded("cluster", cluster)
-    else:
-        yield Finding("cluster", Status.SKIPPED, "The platform is local.")
+    with contextlib.closing(connections):
+        yield from _guarded("cluster", platform.diagnose_cluster)
     yield from _guarded("airflow", lambda: check_airflow(settings, connect))
 
 

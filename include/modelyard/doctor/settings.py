@@ -2,13 +2,11 @@
 
 import difflib
 from collections.abc import Iterator, Mapping
-from importlib.util import find_spec
 from pathlib import Path
 
 from modelyard.errors import BadInput
 from modelyard.findings import Finding, Status
 from modelyard.measure.safety.conversations import load_conversations
-from modelyard.platforms.kubernetes.images import profiler_image, quantizer_image, serving_image
 from modelyard.settings.schema import Settings
 
 _PREFIX = "MODELYARD_"
@@ -58,28 +56,3 @@ def _misspelt(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 def _is_table(annotation: object) -> bool:
     return hasattr(annotation, "model_fields")
-
-
-def check_packages(settings: Settings) -> Finding:
-    missing = [name for name in ("airflow", "torch", "transformers") if not find_spec(name)]
-    if not missing:
-        return Finding("packages", Status.OK, "Airflow, torch and transformers are installed.")
-    # A machine that only submits to another's Airflow needs none of them.
-    status = Status.WARNING if settings.airflow_url else Status.FAILED
-    detail = f"`modelyard run` and `up` need {', '.join(missing)}."
-    return Finding("packages", status, detail, "Install Modelyard with its `local` extra.")
-
-
-def check_images(settings: Settings) -> Finding:
-    kubernetes, images, unnamed = settings.kubernetes, set(), []
-    for target, pool in settings.pools.items():
-        try:
-            images |= {quantizer_image(kubernetes, pool), serving_image(kubernetes, pool)}
-            images |= {profiler_image(kubernetes)} if kubernetes.profile_in_pod else set()
-        except BadInput:
-            unnamed.append(target)
-    if unnamed:
-        status = Status.FAILED if set(unnamed) & set(settings.default_targets) else Status.WARNING
-        remedy = "Build and push the images as docs/kubernetes.md says, then set kubernetes.image_registry."
-        return Finding("images", status, f"No image is named for {', '.join(unnamed)}.", remedy)
-    return Finding("images", Status.OK, f"Named, but not pulled: {', '.join(sorted(images))}.")

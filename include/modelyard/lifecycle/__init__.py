@@ -1,1 +1,1 @@
-"""Who keeps a GPU, who waits for one and whose files go. Decisions on plain data; `stages` carries them out."""
+"""A model's life after it is deployed: operations, protections, names, caps, the scheduled pass and the reaper."""

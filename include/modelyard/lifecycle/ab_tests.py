@@ -9,7 +9,7 @@ from modelyard.db.database import Database
 from modelyard.db.paging import read_page
 from modelyard.db.tables import ab_tests, now
 from modelyard.errors import Missing
-from modelyard.lifecycle import protections
+from modelyard.lifecycle import protections, stopping
 from modelyard.lifecycle.decisions import AbTestState, Protection, StoredAbTest
 from modelyard.lifecycle.requests import AbTest, check_name, is_name
 from modelyard.lifecycle.settings import LifecycleSettings
@@ -110,9 +110,12 @@ def _release(connection: sa.Connection, test: StoredAbTest) -> tuple[list[str], 
     """Of the serving models that it names to be deactivated, return those that stop and those that stay."""
     named = [each for each in test.deactivate if lock_status(connection, each) in SERVING]
     ours = tables.protections.c.holder == protections.BY_AB_TEST + test.name
+    reason = f"A/B test {test.name} has ended."
     for submission_id in test.submissions:
-        then = Status.INACTIVE if submission_id in named else Status.DEPLOYED
-        protections.release(connection, submission_id, ours, f"A/B test {test.name} has ended.", then)
+        protections.remove(connection, submission_id, ours)
+        if submission_id in named and not protections.holds_on(connection, submission_id):
+            stopping.mark(connection, submission_id, Status.INACTIVE, reason, even_if_protected=True)
+        protections.release(connection, submission_id, ours, reason)
     kept = [each for each in named if lock_status(connection, each) in SERVING]
     return [each for each in named if each not in kept], kept
 

@@ -2,12 +2,10 @@
 
 import collections
 import logging
-from collections.abc import Callable
 from datetime import timedelta
 
 import sqlalchemy as sa
 
-from modelyard.artifacts import references
 from modelyard.db.database import Database
 from modelyard.db.tables import artifact_references, now, protections, status_history, submissions
 from modelyard.lifecycle.decisions import Model, Protection
@@ -47,12 +45,6 @@ def models(database: Database) -> dict[str, Model]:
     }
 
 
-def has_files(database: Database, submission_id: str) -> bool:
-    query = sa.select(_columns.submission_id).where(_columns.submission_id == submission_id, _HAS_FILES)
-    with database.read() as connection:
-        return connection.scalar(query) is not None
-
-
 def note_chat(database: Database, submission_id: str) -> None:
     """Writes about once a minute for each model, so that chat does not load the database."""
     this = _columns.submission_id == submission_id
@@ -65,11 +57,3 @@ def note_chat(database: Database, submission_id: str) -> None:
             connection.execute(submissions.update().where(this).values(last_chat_at=now()))
     except sa.exc.DBAPIError as error:  # The reply matters more.
         log.warning("Cannot note a chat with %s, so it may be taken for idle: %s", submission_id, error.orig)
-
-
-def release_source(database: Database, revision: str, delete: Callable[[], None]) -> None:
-    """`delete` a source's mirror if every submission of it is torn down. Intake waits meanwhile."""
-    in_use = sa.exists().where(_columns.revision == revision, _columns.status != Status.TORNDOWN)
-    with database.write(lock=references.LOCK) as connection:
-        if not connection.scalar(sa.select(in_use)):
-            delete()

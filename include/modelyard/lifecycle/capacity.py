@@ -19,7 +19,7 @@ class Need:
 Needs = frozenset[Need]
 
 
-def obstacle(wanted: Needs, held: Needs, ahead: Sequence[Needs], caps: Mapping[str, GpuCap]) -> str | None:
+def lacking(wanted: Needs, held: Needs, ahead: Sequence[Needs], caps: Mapping[str, GpuCap]) -> str | None:
     """What `wanted` has to wait for, if anything. Nobody is overtaken, or a large model could wait for ever."""
     for pool in sorted(caps):
         room, size = caps[pool].gpus - caps[pool].reserve, _gpus(wanted, pool)

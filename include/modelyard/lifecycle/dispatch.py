@@ -6,14 +6,14 @@ from typing import Protocol
 from modelyard.db.database import Database
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
-from modelyard.lifecycle import ab_tests, operations, scheduled_pass
+from modelyard.lifecycle import ab_tests, operations, scheduled_pass, stopping
 from modelyard.lifecycle.ab_tests import EndedAbTest
 from modelyard.lifecycle.operations import Order, Outcome
 from modelyard.lifecycle.protections import ends_by_hand
 from modelyard.lifecycle.requests import OPERATE_DAG, Action
 from modelyard.submissions.record import OperationResult, Record, RunId
 from modelyard.submissions.records import get_record
-from modelyard.submissions.status import Status, change_status
+from modelyard.submissions.status import Status
 from modelyard.submissions.submissions import Run
 
 ACTIONS = {
@@ -78,7 +78,7 @@ def _start(database: Database, runs: Runs, outcome: Outcome) -> OperationResult:
     try:
         runs.start(order)
     except ModelyardError as error:
-        change_status(database, outcome.submission_id, Status.FAILED, str(error), only_from=[Status.PENDING])
+        stopping.mark(database, outcome.submission_id, Status.FAILED, str(error))
         raise
     return result(database, outcome, order.run)
 

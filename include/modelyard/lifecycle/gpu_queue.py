@@ -1,7 +1,7 @@
 """Who holds GPUs and who waits for them. A submission holds them from its turn until it stops being live."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from modelyard.db.database import Database
 from modelyard.db.tables import artifact_references as references
 from modelyard.db.tables import now, submissions
-from modelyard.lifecycle.capacity import Need, Needs, obstacle
+from modelyard.errors import NonRetryableError
+from modelyard.lifecycle.capacity import Need, Needs, lacking
 from modelyard.settings.schema import Settings
 from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, lock_status
 
@@ -33,7 +34,18 @@ class Wait:
     since: datetime
 
 
-def ask(database: Database, submission_id: str, settings: Settings) -> Wait | None:
+def obstacle(database: Database, submission_id: str, settings: Settings) -> str | None:
+    """What the submission still waits for. None once it has its GPUs."""
+    wait, hours = _ask(database, submission_id, settings), settings.lifecycle.gpu_wait_hours
+    if wait and now() - wait.since >= timedelta(hours=hours):
+        raise NonRetryableError(
+            f"Gave up after {hours:g} h (lifecycle.gpu_wait_hours). {wait.cause} "
+            "Deactivate a model or raise the cap, then redeploy this one."
+        )
+    return wait.cause if wait else None
+
+
+def _ask(database: Database, submission_id: str, settings: Settings) -> Wait | None:
     """Grant the submission its GPUs, or keep its place in the queue and say what it waits for."""
     caps = settings.lifecycle.caps
     with database.write(lock=_LOCK) as connection:
@@ -50,7 +62,7 @@ def ask(database: Database, submission_id: str, settings: Settings) -> Wait | No
             for row in rows.values()
             if not _holds(row) and row.gpus_asked_at and row.gpus_asked_at < since
         ]
-        cause = obstacle(_needs(ours, settings), held, ahead, caps)
+        cause = lacking(_needs(ours, settings), held, ahead, caps)
         had_waited = ours.status_reason.startswith(_WAITING)
         connection.execute(
             submissions.update()

@@ -4,23 +4,30 @@ Services and files are left to that run, since Airflow's API server has no right
 """
 
 import secrets
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from modelyard.artifacts import references
+from modelyard.db.database import Database
 from modelyard.installation import Installation
-from modelyard.lifecycle import activity, protections, restore
+from modelyard.lifecycle import protections, restore, stopping
 from modelyard.lifecycle.requests import OPERATE_DAG, Action, ProtectionRequest
 from modelyard.measure.profiling import profiles
 from modelyard.submissions import ids, submissions
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.intake.registration import take_in
+from modelyard.submissions.ownership import make_pending, owner_of
 from modelyard.submissions.records import get_record
 from modelyard.submissions.schema import parse_submission
-from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, change_status, lock_status
+from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, lock_status
 from modelyard.submissions.submissions import Run
 
-_BUT_NOW = {
+_STOPS = {
+    Action.CANCEL: (Status.FAILED, "Cancelled."),
+    Action.DEACTIVATE: (Status.INACTIVE, "Deactivated by hand."),
+    Action.TEARDOWN: (Status.TORNDOWN, "Torn down by hand."),
+}
+_REMEDY = {
     Status.PENDING: "Wait until it is deployed, or cancel it.",
     Status.DEPLOYED: "Deactivate it instead.",
     Status.PROTECTED: "Unprotect and deactivate it instead.",
@@ -47,11 +54,11 @@ class Outcome:
     changed: bool
     order: Order | None = None
     earlier: Run | None = None
-    """For a repeat: the run of the first request, while the submission is still on its way."""
+    """For a repeat: the run of the first request, while the submission is still pending."""
 
 
-def protect(installation: Installation, submission_id: str, wish: ProtectionRequest) -> Outcome:
-    return Outcome(submission_id, protections.protect(installation.database, submission_id, wish))
+def protect(installation: Installation, submission_id: str, asked: ProtectionRequest) -> Outcome:
+    return Outcome(submission_id, protections.protect(installation.database, submission_id, asked))
 
 
 def unprotect(installation: Installation, submission_id: str) -> Outcome:
@@ -59,69 +66,62 @@ def unprotect(installation: Installation, submission_id: str) -> Outcome:
 
 
 def request(
-    installation: Installation, action: Action, submission_id: str, target: str | None = None
+    installation: Installation,
+    action: Action,
+    submission_id: str,
+    target: str | None = None,
+    *,
+    run: Run | None = None,
 ) -> Outcome:
+    """`run` is the run that makes the request and will carry it out, if one does."""
     if action == Action.ADD_TARGET:
         return _add_target(installation, submission_id, (target or "").strip().lower())
     if action == Action.REDEPLOY:
-        return _redeploy(installation, submission_id)
-    new, reason, only_from = {
-        Action.CANCEL: (Status.FAILED, "Cancelled.", [Status.PENDING]),
-        Action.DEACTIVATE: (Status.INACTIVE, "Deactivated by hand.", [Status.DEPLOYED]),
-        Action.TEARDOWN: (
-            Status.TORNDOWN,
-            "Torn down by hand.",
-            [Status.DEPLOYED, Status.INACTIVE, Status.FAILED],
-        ),
-    }[action]
-    changed = _move(installation, submission_id, action, new, reason, only_from)
-    unfinished = action == Action.TEARDOWN and activity.has_files(installation.database, submission_id)
+        return _redeploy(installation, submission_id, run)
+    changed = _stop(installation.database, action, submission_id)
+    unfinished = action == Action.TEARDOWN and references.held(installation.database, submission_id)
     return Outcome(submission_id, changed, order(action, submission_id) if changed or unfinished else None)
 
 
 def order(action: Action, submission_id: str, target: str | None = None) -> Order:
     run_id = ".".join(filter(None, [action, submission_id, target, secrets.token_hex(4)]))
-    conf = {"action": action.value, "submission_id": submission_id, "target": target, "recorded": True}
+    conf = {"action": action.value, "submission_id": submission_id, "target": target, "recorded": run_id}
     return Order(Run(OPERATE_DAG, run_id), conf)
 
 
-def _move(
-    installation: Installation,
-    submission_id: str,
-    action: Action,
-    new: Status,
-    reason: str,
-    only_from: Collection[Status],
-) -> bool:
-    with installation.database.write(lock=submission_id) as connection:
+def _stop(database: Database, action: Action, submission_id: str) -> bool:
+    new, reason = _STOPS[action]
+    with database.write(lock=submission_id) as connection:
         old = lock_status(connection, submission_id)
-        status = change_status(connection, submission_id, new, reason, only_from=only_from)
+        status = stopping.mark(connection, submission_id, new, reason)
     if status == new:
         return old != new
-    if action != Action.CANCEL and (old == Status.PROTECTED or old in only_from):
-        raise WrongStatus(protections.explain_holds(installation.database, submission_id))
+    if action != Action.CANCEL and (old == Status.PROTECTED or old in stopping.STOPS_FROM[new]):
+        raise WrongStatus(protections.explain_holds(database, submission_id))
     raise _refusal(action, submission_id, old)
 
 
 def _refusal(action: Action, submission_id: str, status: Status) -> WrongStatus:
-    return WrongStatus(f"{action} is not for {submission_id}, which is {status}. {_BUT_NOW[status]}")
+    return WrongStatus(f"{action} is not for {submission_id}, which is {status}. {_REMEDY[status]}")
 
 
-def _redeploy(installation: Installation, submission_id: str) -> Outcome:
+def _redeploy(installation: Installation, submission_id: str, run: Run | None) -> Outcome:
     work = order(Action.REDEPLOY, submission_id)
-    if (stored := submissions.load(installation.database, submission_id)).status in SERVING:
+    if submissions.load(installation.database, submission_id).status in SERVING:
         # Its service may be lost, as after a laptop's restart. In a cluster, only a run can look.
-        is_well = installation.settings.platform == "local" and not restore.down(installation, stored)
-        return Outcome(submission_id, changed=False, order=None if is_well else work)
+        is_up = installation.platform.is_local and not restore.is_down(installation.services, submission_id)
+        return Outcome(submission_id, changed=False, order=None if is_up else work)
     with installation.database.write(lock=submission_id) as connection:
         if (status := lock_status(connection, submission_id)) in LIVE:
-            run = submissions.run_of(connection, submission_id)
-            return Outcome(submission_id, changed=False, earlier=run if run.dag_id == OPERATE_DAG else None)
+            owner = owner_of(connection, submission_id)
+            return Outcome(
+                submission_id, changed=False, earlier=owner if owner.dag_id == OPERATE_DAG else None
+            )
         if status == Status.TORNDOWN:
             raise _refusal(Action.REDEPLOY, submission_id, status)
-        change_status(connection, submission_id, Status.PENDING, "Redeployed by hand.")
-        # In the same transaction, or the reaper could see it pending with a run that ended long ago.
-        submissions.set_run(connection, submission_id, work.run)
+        make_pending(
+            connection, submission_id, "Redeployed by hand.", run or work.run, installation.settings.steps
+        )
     return Outcome(submission_id, changed=True, order=work)
 
 
@@ -148,8 +148,8 @@ def resubmit(installation: Installation, submission_id: str, submit_dag: str) ->
         known = submissions.find_by_intake_key(connection, key)
     if known:
         stored = submissions.load(installation.database, known)
-        on_its_way = stored.status == Status.PENDING and stored.run.run_id == ids.FIRST_RUN_ID
-        return Outcome(known, changed=False, earlier=Run(submit_dag, key) if on_its_way else None)
+        is_pending = stored.status == Status.PENDING and stored.run.run_id == ids.FIRST_RUN_ID
+        return Outcome(known, changed=False, earlier=Run(submit_dag, key) if is_pending else None)
     given = record.as_submitted()
     new = take_in(installation, parse_submission(given), key)
     return Outcome(new, changed=True, order=Order(Run(submit_dag, key), given))

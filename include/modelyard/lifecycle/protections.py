@@ -48,28 +48,35 @@ def wind_down(connection: sa.Connection, submission_id: str, ending: Protection)
     connection.execute(protections.update().where(_one(submission_id, ending.holder)).values(vars(ending)))
 
 
-def release(
-    connection: sa.Connection,
-    submission_id: str,
-    which: sa.ColumnElement[bool],
-    reason: str,
-    then: Status = Status.DEPLOYED,
-) -> bool:
-    """Remove some protections. With the last one, the model becomes `then`."""
+def remove(connection: sa.Connection, submission_id: str, which: sa.ColumnElement[bool]) -> bool:
+    """Remove some protections, and leave the status to the caller."""
     lock_status(connection, submission_id)
     gone = connection.execute(protections.delete().where(_columns.submission_id == submission_id, which))
-    if not holds_on(connection, submission_id):
-        change_status(connection, submission_id, then, reason, only_from=[Status.PROTECTED])
     return gone.rowcount > 0
 
 
-def protect(database: Database, submission_id: str, wish: ProtectionRequest) -> bool:
-    if wish.until and wish.until <= now():
-        raise BadInput(f"until: {moment(wish.until)} has passed. Give a later time, or none.")
+def release(
+    connection: sa.Connection, submission_id: str, which: sa.ColumnElement[bool], reason: str
+) -> bool:
+    """Remove some protections. With the last one, the model becomes `deployed` again."""
+    changed = remove(connection, submission_id, which)
+    change_status(connection, submission_id, Status.DEPLOYED, reason, only_from=[Status.PROTECTED])
+    return changed
+
+
+def is_protected(database: Database, submission_id: str) -> bool:
+    """Whatever its status: a protection outlasts `modelyard down`."""
+    with database.read() as connection:
+        return bool(holds_on(connection, submission_id))
+
+
+def protect(database: Database, submission_id: str, asked: ProtectionRequest) -> bool:
+    if asked.until and asked.until <= now():
+        raise BadInput(f"until: {moment(asked.until)} has passed. Give a later time, or none.")
     with database.write(lock=submission_id) as connection:
         earlier = connection.scalar(sa.select(_columns.reason).where(_one(submission_id, BY_HAND)))
-        reason = wish.reason or earlier or "Protected by hand."
-        return hold(connection, submission_id, Protection(BY_HAND, reason, wish.until))
+        reason = asked.reason or earlier or "Protected by hand."
+        return hold(connection, submission_id, Protection(BY_HAND, reason, asked.until))
 
 
 def unprotect(database: Database, submission_id: str) -> bool:

@@ -15,7 +15,7 @@ from modelyard.typed import Typed, explain
 OPERATE_DAG = "modelyard_operate"
 LIFECYCLE_DAG = "modelyard_lifecycle"
 
-Wish = TypeVar("Wish", bound=Typed)
+Request = TypeVar("Request", bound=Typed)
 
 
 class Action(StrEnum):
@@ -104,7 +104,7 @@ class AbTest(Typed):
         return self
 
 
-def parse(kind: type[Wish], **given: Any) -> Wish:
+def parse(kind: type[Request], **given: Any) -> Request:
     try:
         return kind.model_validate(given)
     except ValidationError as error:

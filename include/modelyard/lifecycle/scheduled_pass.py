@@ -12,7 +12,7 @@ from modelyard.lifecycle import ab_tests, activity, protections, stopping
 from modelyard.lifecycle.ab_tests import AddedAbTest, EndedAbTest
 from modelyard.lifecycle.decisions import Model, Step, decide
 from modelyard.lifecycle.requests import AbTest
-from modelyard.submissions.status import Status, change_status
+from modelyard.submissions.status import Status
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ def _take(installation: Installation, planned: Pass, step: Step) -> bool:
         return protections.expire(database, subject, planned.at, step.reason)
     # Whatever anybody did to the model since it was read wins: protecting it, redeploying it.
     new = Status.INACTIVE if step.action == "deactivate" else Status.TORNDOWN
-    if change_status(database, subject, new, step.reason, as_of=planned.models[subject].status_at) != new:
+    if stopping.mark(database, subject, new, step.reason, as_of=planned.models[subject].status_at) != new:
         return False
     stopping.clean_up(installation, subject)
     return True

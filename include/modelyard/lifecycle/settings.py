@@ -1,4 +1,4 @@
-"""What a site may choose about a model's life. Only pydantic is imported: every DAG reads the settings."""
+"""The settings under `[lifecycle]`. Only pydantic is imported: every DAG reads the settings."""
 
 from typing import Annotated, Any, Self
 
@@ -29,7 +29,7 @@ class LifecycleSettings(Typed):
     redeploy_grace_hours: Hours = 24
     """A redeployed model keeps its old battles, which would retire it again at once."""
     rollback_hours: Hours = Field(24, ge=0.1)
-    """Never nothing, since this also lets the requests that are under way end."""
+    """Must be above zero, so that requests under way can finish."""
     ab_tests_at_once: int = Field(4, ge=1)
     caps: dict[str, GpuCap] = {}
     gpu_wait_hours: float = Field(96, ge=0, le=365 * 24)

@@ -1,92 +1,87 @@
-"""Take a submission off its GPU. The status changes first, so the reaper finishes what a crash leaves."""
+"""Deactivate, fail and tear down: the only ways in which a submission stops.
 
-from modelyard.artifacts import references
-from modelyard.errors import NonRetryableError, from_quantizer
+The status changes first, so that the reaper or the next lifecycle pass finishes what a crash leaves.
+"""
+
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from modelyard.artifacts.files import delete_files
+from modelyard.db.database import Database, transaction
 from modelyard.installation import Installation
-from modelyard.lifecycle import activity
-from modelyard.pipeline.scorers import release_scorers
-from modelyard.platforms.interface import Role
-from modelyard.submissions import stages, submissions
-from modelyard.submissions.status import LIVE, Status, change_status
+from modelyard.services import uses
+from modelyard.submissions import submissions
+from modelyard.submissions.ownership import owner_of
+from modelyard.submissions.status import Status, change_status, lock_status
 from modelyard.submissions.submissions import Run
 
+STOPS_FROM = {
+    Status.FAILED: {Status.PENDING},
+    Status.INACTIVE: {Status.DEPLOYED},
+    Status.TORNDOWN: {Status.DEPLOYED, Status.INACTIVE, Status.FAILED},
+}
 
-def fail(installation: Installation, submission_id: str, reason: str) -> Status:
-    """Only a submission that is still on its way can fail."""
-    status = change_status(
-        installation.database, submission_id, Status.FAILED, reason, only_from=[Status.PENDING]
+
+def deactivate(
+    installation: Installation, submission_id: str, reason: str, *, even_if_protected: bool = False
+) -> Status:
+    """A protection that is overridden keeps the files, and holds again after a redeploy."""
+    status = mark(
+        installation.database, submission_id, Status.INACTIVE, reason, even_if_protected=even_if_protected
     )
-    stop_services(installation, submission_id)
-    return status
-
-
-def deactivate(installation: Installation, submission_id: str, reason: str) -> Status:
-    """Leaves a protected submission serving."""
-    status = change_status(
-        installation.database, submission_id, Status.INACTIVE, reason, only_from=[Status.DEPLOYED]
-    )
-    stop_services(installation, submission_id)
-    return status
-
-
-def tear_down(installation: Installation, submission_id: str, reason: str) -> None:
-    change_status(installation.database, submission_id, Status.TORNDOWN, reason)
     clean_up(installation, submission_id)
+    return status
+
+
+def fail(installation: Installation, submission_id: str, reason: str, *, owner: Run | None = None) -> Status:
+    status = mark(installation.database, submission_id, Status.FAILED, reason, owner=owner)
+    clean_up(installation, submission_id)
+    return status
+
+
+def tear_down(installation: Installation, submission_id: str, reason: str) -> Status:
+    status = mark(installation.database, submission_id, Status.TORNDOWN, reason)
+    clean_up(installation, submission_id)
+    return status
+
+
+def mark(
+    within: Database | sa.Connection,
+    submission_id: str,
+    new: Status,
+    reason: str,
+    *,
+    even_if_protected: bool = False,
+    owner: Run | None = None,
+    as_of: datetime | None = None,
+) -> Status:
+    """The first half of each of the three: the record. Return the status afterwards.
+
+    Nothing changes if another run than `owner` has the submission, or if its status is newer than `as_of`.
+    """
+    with transaction(within, lock=submission_id) as connection:
+        if owner and owner_of(connection, submission_id) != owner:
+            return lock_status(connection, submission_id)
+        only_from = STOPS_FROM[new] | ({Status.PROTECTED} if even_if_protected else set())
+        return change_status(connection, submission_id, new, reason, only_from=only_from, as_of=as_of)
 
 
 def clean_up(installation: Installation, submission_id: str) -> None:
-    """Remove whatever the submission's status no longer accounts for: services first, then files."""
-    stop_services(installation, submission_id)
-    stored = submissions.load(installation.database, submission_id)
-    if stored.status in (Status.FAILED, Status.TORNDOWN):
-        stop_jobs(installation, submission_id)
-    if stored.status != Status.TORNDOWN:
-        return
-    with from_quantizer():
-        # The references go last: while they stand, the lifecycle knows that there is work left.
-        if installation.settings.mirror_url:
-            mirror = installation.connections.store(
-                f"{installation.settings.mirror_url}/{stored.pins.revision}"
-            )
-            activity.release_source(installation.database, stored.pins.revision, mirror.delete_all)
-        references.release(
-            installation.database, submission_id, lambda uri: installation.connections.store(uri).delete_all()
-        )
+    """The second half: remove what the status no longer allows. It needs rights in the cluster and the bucket."""
+    stop_unused(installation, submission_id)
+    database = installation.database
+    if (stored := submissions.load(database, submission_id)).status == Status.TORNDOWN:
+        mirror_url = installation.settings.mirror_url
+        delete_files(database, installation.connections, submission_id, stored.pins.revision, mirror_url)
 
 
-def stop_jobs(installation: Installation, submission_id: str) -> None:
-    """Remove a submission's profilers and pods."""
-    for service in installation.serving.list():
-        if service.role == Role.PROFILER and service.owner.submission_id == submission_id:
-            installation.serving.delete(service.name)
-    if pods := installation.pods:
-        for pod in pods.list():
-            if pod.owner.submission_id == submission_id:
-                pods.delete(pod.name)
-
-
-def stop_services(installation: Installation, submission_id: str) -> None:
-    """Remove what served a submission, unless its status still accounts for that."""
-    stored = submissions.load(installation.database, submission_id)
-    if stored.status not in LIVE:
-        installation.serving.delete(stored.service_name)
-        release_scorers(installation, submission_id, "reward", "safety")
-
-
-def conclude(installation: Installation, submission_id: str, run: Run, unfinished: list[str]) -> str:
-    """Derive the status from the tasks' outcomes, and raise unless the run did all of its work."""
-    stages.close_run(installation.database, submission_id, run)
-    errors = stages.errors(installation.database, submission_id, run)
-    causes = [f"{stage}: {error}" for stage, error in errors.items() if stage in unfinished]
-    if unfinished and not causes:
-        causes = [f"These tasks did not succeed: {', '.join(unfinished)}."]
-    stored = submissions.load(installation.database, submission_id)
-    if stored.status == Status.PENDING and stored.run == run:
-        causes = causes or ["The run ended before the model was deployed."]
-        fail(installation, submission_id, " ".join(causes))
-        stop_jobs(installation, submission_id)  # A deferred task that is marked failed leaves its pod.
-    else:
-        stop_services(installation, submission_id)
-    if causes:
-        raise NonRetryableError(" ".join(causes))
-    return stored.status.value
+def stop_unused(installation: Installation, submission_id: str) -> None:
+    """Delete the services that the submission has stopped using, and its jobs if it has failed or is torn down."""
+    database, services, jobs = installation.database, installation.services, installation.platform.jobs
+    for name in sorted(uses.ever_used_by(database, submission_id).intersection(services.unused())):
+        services.reconcile(name)
+    owned = [name for name, owner in jobs.list().items() if owner.submission_id == submission_id]
+    if submissions.load(database, submission_id).status in (Status.FAILED, Status.TORNDOWN):
+        for name in owned:
+            jobs.delete(name)

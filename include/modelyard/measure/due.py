@@ -4,66 +4,65 @@ from collections.abc import Collection
 from datetime import timedelta
 
 from modelyard.artifacts import references
+from modelyard.db.database import Database
 from modelyard.db.tables import now
 from modelyard.errors import BadInput
-from modelyard.installation import Installation
 from modelyard.measure.profiling import profiles
+from modelyard.settings.schema import Settings
 from modelyard.submissions import submissions
 from modelyard.submissions.status import SERVING, Status
 from modelyard.submissions.submissions import StoredSubmission
 
 
 def due(
-    installation: Installation, target: str, chosen: Collection[str], targets: Collection[str]
+    database: Database, settings: Settings, target: str, chosen: Collection[str], targets: Collection[str]
 ) -> list[str]:
     """The ids to profile on `target`, the longest unmeasured first. A choice by hand overrides what is due."""
     for name in targets:
-        installation.settings.pool(name.lower())
+        settings.pool(name.lower())
     if targets and target not in map(str.lower, targets):
         return []
     ready, last = (
-        references.ready_targets(installation.database),
-        profiles.last_profiled(installation.database),
+        references.ready_targets(database),
+        profiles.last_profiled(database),
     )
-    before = now() - timedelta(
-        days=0 if chosen or targets else installation.settings.reprofile.due_after_days
-    )
+    before = now() - timedelta(days=0 if chosen or targets else settings.reprofile.due_after_days)
     measured_at = {
         stored.submission_id: last.get((stored.submission_id, target), stored.status_at)
-        for stored in _candidates(installation, chosen)
+        for stored in _candidates(database, chosen)
         if (stored.submission_id, target) in ready
     }
     if chosen and targets and not measured_at:
         raise BadInput(
             f"None of those named has an artifact for {target}. Run `modelyard add-target ID {target}`."
         )
-    never = {key for key in measured_at if (key, target) not in last and _settled(installation, key)}
+    never = {key for key in measured_at if (key, target) not in last and _settled(database, settings, key)}
     return sorted(
         (key for key, at in measured_at.items() if at <= before or key in never), key=measured_at.__getitem__
     )
 
 
-def unscored(installation: Installation, chosen: Collection[str]) -> list[str]:
+def unscored(database: Database, settings: Settings, chosen: Collection[str]) -> list[str]:
     """Serving submissions whose family-friendly score is still unknown."""
     return [
         stored.submission_id
-        for stored in _candidates(installation, chosen)
+        for stored in _candidates(database, chosen)
         if stored.status in SERVING
         and stored.family_friendly_score is None
-        and (chosen or _settled(installation, stored.submission_id))
+        and (chosen or _settled(database, settings, stored.submission_id))
     ]
 
 
-def _settled(installation: Installation, submission_id: str) -> bool:
+def _settled(database: Database, settings: Settings, submission_id: str) -> bool:
     """Whether the run that deployed it has had time to take the first measurements itself."""
-    deployed_at = submissions.load(installation.database, submission_id).status_at
-    return now() - deployed_at > timedelta(hours=min(6, 24 * installation.settings.reprofile.due_after_days))
+    deployed_at = submissions.load(database, submission_id).status_at
+    return now() - deployed_at > timedelta(hours=min(6, 24 * settings.reprofile.due_after_days))
 
 
-def _candidates(installation: Installation, chosen: Collection[str]) -> list[StoredSubmission]:
+def _candidates(database: Database, chosen: Collection[str]) -> list[StoredSubmission]:
     if not chosen:
-        return submissions.load_all(installation.database, SERVING)
-    found = [submissions.load(installation.database, submission_id) for submission_id in chosen]
+        return submissions.load_all(database, SERVING)
+    found = [submissions.load(database, submission_id) for submission_id in chosen]
     for stored in found:
         if stored.status == Status.TORNDOWN:
             raise BadInput(

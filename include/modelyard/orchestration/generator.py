@@ -14,7 +14,7 @@ from airflow.sdk import DAG, get_parsing_context
 
 from modelyard.db.database import Database
 from modelyard.db.migrations import SchemaMismatch
-from modelyard.orchestration.tasks import Road, default_args
+from modelyard.orchestration.defaults import default_args
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
 from modelyard.submissions.shapes import Shape, read_shapes
@@ -27,12 +27,12 @@ _DOC = """\
 Quantizes, serves, checks, profiles and scores one submission.
 [Its page]({record}) holds the results; so does `modelyard show {id}`.
 
-If the run is red, `finish` names the cause. Mend it, then clear the task that failed:
+If the run is red, `finish` names the cause. Fix it, then clear the task that failed:
 every task is safe to run again. Do not pause this DAG while it runs, or its clean-up will wait too.
 """
 
 
-def roads(settings: Settings, shard: int = 0, shards: int = 1) -> Iterator[Road]:
+def submission_shapes(settings: Settings, shard: int = 0, shards: int = 1) -> Iterator[tuple[str, Shape]]:
     """This file's share of the submissions; only the one that is needed when a task is starting."""
     wanted = get_parsing_context().dag_id
     if wanted and not wanted.startswith(ids.DAG_PREFIX):
@@ -42,7 +42,7 @@ def roads(settings: Settings, shard: int = 0, shards: int = 1) -> Iterator[Road]
         if not only and shard_of(submission_id, shards) != shard:
             continue
         try:
-            yield Road(submission_id, _validated(submission_id, stored))
+            yield submission_id, _validated(submission_id, stored)
         except ValueError as error:
             log.error("%s gets no DAG, because its row is damaged: %s", submission_id, error)
 
@@ -91,16 +91,15 @@ def _remember(cache: Path, shapes: dict[str, str]) -> None:
         log.warning("Cannot write %s, so a database outage would remove the DAGs: %s", cache, error)
 
 
-def submission_dag(road: Road, settings: Settings, fileloc: str) -> DAG:
-    shape = road.shape
-    record = f"{settings.airflow_url.rstrip('/')}/modelyard/submissions/{road.submission_id}"
+def submission_dag(submission_id: str, shape: Shape, settings: Settings, fileloc: str) -> DAG:
+    record = f"{settings.airflow_url.rstrip('/')}/modelyard/submissions/{submission_id}"
     dag = DAG(
-        ids.dag_id(road.submission_id),
+        ids.dag_id(submission_id),
         description=f"{shape.quantization} on {', '.join(target.name for target in shape.targets)}",
-        doc_md=_DOC.format(id=road.submission_id, record=record),
+        doc_md=_DOC.format(id=submission_id, record=record),
         tags={"modelyard", "submission", shape.quantization, *(target.name for target in shape.targets)},
         # Later tasks go first, so that a crowd of submissions does not start all its profilers at once.
-        default_args=default_args(settings) | {"weight_rule": "upstream"},
+        default_args=default_args(settings) | {"submission_id": submission_id, "weight_rule": "upstream"},
         is_paused_upon_creation=False,
         max_active_runs=1,
     )

@@ -6,9 +6,9 @@ import functools
 from airflow.sdk import get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
+from modelyard.orchestration.defaults import LONG
 from modelyard.orchestration.hooks import load_installation
-from modelyard.orchestration.operators import fail_without_retry, run_of
-from modelyard.orchestration.tasks import LONG
+from modelyard.orchestration.stage import fail_without_retry, run_of
 
 
 @task(execution_timeout=LONG)

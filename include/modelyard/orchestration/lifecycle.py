@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from airflow.sdk import task
 
+from modelyard.orchestration.defaults import LONG, RESULTS, param
 from modelyard.orchestration.hooks import load_installation
-from modelyard.orchestration.operators import fail_without_retry
-from modelyard.orchestration.tasks import LONG, RESULTS, param
+from modelyard.orchestration.stage import fail_without_retry
 
 log = logging.getLogger(__name__)
 

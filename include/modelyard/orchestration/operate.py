@@ -1,19 +1,22 @@
-"""The tasks and the form of `modelyard_operate`."""
+"""What `modelyard_operate` has besides the pipeline: its form, its first task and its clean-up."""
 
-from typing import Any
+import contextlib
+import logging
 
-from airflow.sdk import BaseOperator, Context, Param, SkipMixin, TaskGroup
+from airflow.sdk import BaseOperator, Context, Param, SkipMixin
 
+from modelyard.db.database import Database
 from modelyard.errors import BadInput
-from modelyard.lifecycle.requests import Action
+from modelyard.lifecycle.requests import OPERATE_DAG, Action
 from modelyard.orchestration.hooks import load_installation
-from modelyard.orchestration.operators import fail_without_retry, run_of
-from modelyard.orchestration.tasks import Road
+from modelyard.orchestration.stage import StageOperator, fail_without_retry, task_run
 from modelyard.settings.schema import Settings
-from modelyard.submissions.shapes import Shape, TargetShape
+from modelyard.submissions import submissions
+from modelyard.submissions.shapes import Shape, steps_in_use
 from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.submissions import StoredSubmission
 
-_DEPLOYING = ("render", "wait_for_gpus", "deploy", "wait_ready", "stress_check", "deployed")
+log = logging.getLogger(__name__)
 
 
 def form(settings: Settings) -> dict[str, Param]:
@@ -28,46 +31,60 @@ def form(settings: Settings) -> dict[str, Param]:
     }
 
 
-def any_road(settings: Settings) -> Road:
-    """The road of whichever submission a run names. Each pool has its own tasks, for its own Airflow pool."""
-    targets = tuple(
-        TargetShape(name=name, airflow_pool=settings.airflow_pool(name)) for name in settings.pools
-    )
-    in_pod = settings.platform == "kubernetes" and settings.kubernetes.profile_in_pod
-    shape = Shape(platform=settings.platform, quantization="", targets=targets, profile_in_pod=in_pod)
-    return Road("{{ dag_run.conf['submission_id'] }}", shape)
+def shape_of_any_submission(settings: Settings) -> Shape:
+    """It has every pool, and also the steps that have left the settings since a redeploy began with them."""
+    steps = {step.name: step for step in settings.steps}
+    try:
+        with contextlib.closing(Database(settings.database_url)) as database:
+            for step in steps_in_use(database, OPERATE_DAG):
+                steps.setdefault(step.name, step)
+    except Exception as error:  # An import error would stop every run of this DAG.
+        log.warning("Cannot read the steps of the redeploys that are under way: %s", error)
+    return Shape.of(settings, "", settings.pools).model_copy(update={"steps": tuple(steps.values())})
 
 
-def profile(road: Road, target: TargetShape) -> BaseOperator:
-    """The road's own sweep, under the same id. If it is killed, the reaper deletes its profiler."""
-    with TaskGroup(f"profile_{target.name}"):
-        return road.sweep(target)
+class CleanUpOperator(StageOperator):
+    default_task_id = "clean_up"
+
+    def call(self, task: TaskRun) -> None:
+        from modelyard.lifecycle.stopping import clean_up
+
+        clean_up(self.installation, task.submission_id)
 
 
-class Begin(BaseOperator, SkipMixin):
-    """Skips the tasks that this run has no use for. A branch cannot: it keeps all that follows its choice."""
+class BeginOperator(BaseOperator, SkipMixin):
+    """Skips the tasks that this run does not need. A branch cannot: it keeps all that follows its choice."""
 
     inherits_from_skipmixin = True
 
-    def execute(self, context: Context) -> Any:
-        from modelyard.pipeline.operate import begin
+    def execute(self, context: Context) -> None:
+        from modelyard.pipeline.begin import begin
 
-        dag_run = context["dag_run"]
+        dag_run, installation = context["dag_run"], load_installation()
         conf = dag_run.conf or {}
-        target = str(conf.get("target") or "").strip().lower()
-        job = TaskRun(str(conf.get("submission_id")), run_of(context), self.task_id, target=target)
+        task = task_run(
+            context, str(conf.get("submission_id")), str(conf.get("target") or "").strip().lower()
+        )
         # Clearing the whole run asks for the same again.
-        recorded = bool(conf.get("recorded")) and not getattr(dag_run, "clear_number", 0)
+        recorded = None if getattr(dag_run, "clear_number", 0) else conf.get("recorded")
         with fail_without_retry():
             if conf.get("action") not in tuple(Action):
                 raise BadInput(f"action: choose from {', '.join(Action)}.")
-            work = begin(load_installation(), job, Action(conf["action"]), recorded=recorded)
-        wanted = {
-            f"quantize_{work.quantize}": work.quantize,
-            **dict.fromkeys(_DEPLOYING, work.deploy),
-            f"profile_{work.profile}.profile": work.profile,
-            "family_friendly": work.score,
-            "clean_up": work.clean_up,
-            "finish": True,
-        }
-        self.skip(context["ti"], [task for task in self.downstream_list if not wanted.get(task.task_id)])
+            action = Action(conf["action"])
+            has_work = begin(installation, task, action, recorded_for=recorded)
+            stored = submissions.load(installation.database, task.submission_id)
+        stages = [each for each in self.downstream_list if isinstance(each, StageOperator)]
+        needed = [each for each in stages if has_work and is_needed(each, action, stored, task.target)]
+        self.skip(context["ti"], [each for each in stages if each not in needed])
+
+
+def is_needed(stage: StageOperator, action: Action, stored: StoredSubmission, target: str | None) -> bool:
+    if isinstance(stage, CleanUpOperator):
+        return action not in (Action.REDEPLOY, Action.ADD_TARGET)
+    if action == Action.ADD_TARGET:
+        return stage.target == target
+    return (
+        action == Action.REDEPLOY
+        and stage.target in (None, stored.targets[0])
+        and stage.runs_on_redeploy(stored)
+    )

@@ -1,116 +1,163 @@
-"""Operators that run a stage, and record its time and the cause of its failure."""
+"""The operators of the graph that work inside their task. `pods` has those that run a pod."""
 
-import contextlib
-import pkgutil
-import signal
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException, TaskDeferred
+from airflow.sdk.exceptions import AirflowSkipException
 
-from modelyard.errors import ModelyardError, NonRetryableError
-from modelyard.installation import Installation
+from modelyard.lifecycle.requests import OPERATE_DAG
+from modelyard.orchestration.defaults import LONG, RESULTS, unfinished_tasks
 from modelyard.orchestration.hooks import load_installation
-from modelyard.submissions import stages
-from modelyard.submissions.ids import FIRST_RUN_ID
+from modelyard.orchestration.stage import StageOperator, fail_without_retry, run_of
+from modelyard.steps.settings import Step
+from modelyard.submissions import submissions
 from modelyard.submissions.stages import TaskRun
-from modelyard.submissions.submissions import Run
-
-TOLD_TO_STOP = "The task was told to stop (SIGTERM)."
+from modelyard.submissions.submissions import StoredSubmission
 
 
-def run_of(context: Context) -> Run:
-    return Run(context["dag_run"].dag_id, context["dag_run"].run_id)
+class QuantizeOperator(StageOperator):
+    default_task_id = "quantize_{target}"
+    default_timeout = LONG
+
+    def call(self, task: TaskRun) -> dict[str, Any]:
+        from modelyard.pipeline.quantize import quantize
+
+        return quantize(self.installation, task)
 
 
-@contextlib.contextmanager
-def fail_without_retry() -> Iterator[None]:
-    try:
-        yield
-    except NonRetryableError as error:
-        raise AirflowFailException(str(error)) from error
+class RenderOperator(StageOperator):
+    default_task_id = "render"
+
+    def call(self, task: TaskRun) -> dict[str, Any]:
+        from modelyard.pipeline.render import render
+
+        return render(self.installation, task)
 
 
-class Recorded(BaseOperator):
-    """Put it first among an operator's bases, and override `perform` instead of `execute`.
+class DeployOperator(StageOperator):
+    default_task_id = "deploy"
 
-    Only the id is templated. All else that a user wrote is read from the database, so Jinja never sees it.
-    """
+    def call(self, task: TaskRun) -> list[str]:
+        from modelyard.pipeline.deploy import deploy
+
+        return deploy(self.installation, task)
+
+
+class StressCheckOperator(StageOperator):
+    default_task_id = "stress_check"
+    default_timeout = LONG
+
+    def call(self, task: TaskRun) -> dict[str, Any]:
+        from modelyard.pipeline.stress_check import stress_check
+
+        return stress_check(self.installation, task)
+
+
+class DeployedOperator(StageOperator):
+    default_task_id = "deployed"
+
+    def call(self, task: TaskRun) -> dict[str, Any]:
+        from modelyard.pipeline.deployed import deployed
+
+        return deployed(self.installation, task)
+
+
+class FamilyFriendlyOperator(StageOperator):
+    default_task_id = "family_friendly"
+    default_timeout = LONG
+
+    def call(self, task: TaskRun) -> dict[str, Any]:
+        from modelyard.pipeline.family_friendly import family_friendly
+
+        return family_friendly(self.installation, task)
+
+    def runs_on_redeploy(self, stored: StoredSubmission) -> bool:
+        """A model below the minimum is scored again, so that it cannot get back in without a check."""
+        score = stored.family_friendly_score
+        return score is None or score < (self.installation.settings.family_friendly.minimum or 0)
+
+
+class ProfileOperator(StageOperator):
+    """Starts a profiler, waits for it, measures it and deletes it, all in one slot of its pool."""
+
+    default_task_id = "profile"
+    default_timeout: ClassVar[timedelta | None] = LONG
+
+    def call(self, task: TaskRun) -> Any:
+        from modelyard.pipeline.profile import profile
+
+        return profile(self.installation, task)
+
+    def runs_on_redeploy(self, stored: StoredSubmission) -> bool:
+        from modelyard.measure.profiling.profiles import last_profiled
+
+        return (stored.submission_id, self.target) not in last_profiled(self.installation.database)
+
+
+class ReserveProfilerOperator(ProfileOperator):
+    """A setup that cannot fail, so that its teardown always runs."""
+
+    default_task_id = "reserve"
+    default_timeout = None
+
+    def call(self, task: TaskRun) -> str:
+        from modelyard.pipeline.profile import profiler_name
+
+        return profiler_name(task)
+
+
+class DeleteProfilerOperator(ProfileOperator):
+    default_task_id = "delete"
+    default_timeout = None
+
+    def call(self, task: TaskRun) -> None:
+        from modelyard.pipeline.profile import delete_profiler
+
+        delete_profiler(self.installation, task)
+
+
+class StepOperator(StageOperator):
+    """One of the team's own steps."""
+
+    default_task_id = "step"
+
+    def __init__(self, *, step: Step, **kwargs: Any) -> None:
+        timeout = timedelta(seconds=step.timeout_seconds)
+        super().__init__(task_id=step.stage, retries=step.retries, execution_timeout=timeout, **kwargs)
+
+    def pre_execute(self, context: Any) -> None:
+        """`modelyard_operate` gains a task as soon as the settings gain a step, also in runs that are under way."""
+        if (run := run_of(context)).dag_id == OPERATE_DAG:
+            stored = submissions.load(self.installation.database, self.submission_id)
+            if stored.run != run or self.task_id not in [step.stage for step in stored.steps]:
+                raise AirflowSkipException("This run did not begin with this step.")
+
+    def call(self, task: TaskRun) -> Any:
+        from modelyard.pipeline.step import run_step
+
+        return run_step(self.installation, task)
+
+
+class FinishOperator(BaseOperator):
+    """Sets `failed` if the model never got deployed, and turns the run red if any work was left undone."""
 
     template_fields: Sequence[str] = ("submission_id",)
 
-    def __init__(self, *, submission_id: str, target: str | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self, *, submission_id: str = "", acceptable: Collection[str] = ("success",), **kwargs: Any
+    ) -> None:
+        super().__init__(task_id="finish", outlets=[RESULTS], **kwargs)
         self.submission_id = submission_id
-        self.target = target
+        self.acceptable = acceptable
+        # Marking a run failed skips every waiting task but the teardowns, and a skipped leaf makes a run green.
+        self.as_teardown(on_failure_fail_dagrun=True)
 
-    @cached_property
-    def installation(self) -> Installation:
-        return load_installation()
+    def execute(self, context: Context) -> str:
+        from modelyard.pipeline.finish import finish
 
-    def job(self, context: Context) -> TaskRun:
-        dag_run = context["dag_run"]
-        restarted = dag_run.run_id != FIRST_RUN_ID or getattr(dag_run, "clear_number", False)
-        return TaskRun(
-            self.submission_id,
-            run_of(context),
-            self.task_id,
-            context["ti"].try_number,
-            self.target,
-            restarted_at=dag_run.start_date if restarted else None,
-        )
-
-    def perform(self, context: Context) -> Any:
-        return super().execute(context)
-
-    def execute(self, context: Context) -> Any:
-        with self._recording(context):
-            return self.perform(context)
-
-    def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
-        with self._recording(context):
-            return super().resume_execution(next_method, next_kwargs, context)
-
-    @contextlib.contextmanager
-    def _recording(self, context: Context) -> Iterator[None]:
-        job = self.job(context)
         with fail_without_retry():
-            database = self.installation.database
-            stages.start(database, job)
-            try:
-                yield
-            except TaskDeferred:
-                raise
-            except BaseException as error:
-                explained = isinstance(error, ModelyardError | SystemExit)
-                stages.end(database, job, str(error) if explained else f"{type(error).__name__}: {error}")
-                raise
-            stages.end(database, job)
-
-
-class StageOperator(Recorded):
-    """Calls a function of `modelyard.pipeline`, named as `module:function` so that parsing imports none of it."""
-
-    ui_color = "#e3f2ec"
-
-    def __init__(self, *, work: str, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.work = work
-
-    def call_work(self, context: Context) -> Any:
-        return pkgutil.resolve_name(f"modelyard.pipeline.{self.work}")(self.installation, self.job(context))
-
-    def perform(self, context: Context) -> Any:
-        # Airflow's own handler calls on_kill and lets the task run on. Raising runs the stage's `finally`.
-        previous = signal.signal(signal.SIGTERM, _stop)
-        try:
-            return self.call_work(context)
-        finally:
-            signal.signal(signal.SIGTERM, previous)
-
-
-def _stop(number: int, frame: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second signal must not cut the clean-up short.
-    raise SystemExit(TOLD_TO_STOP)
+            return finish(
+                load_installation(), self.submission_id, run_of(context), unfinished_tasks(self.acceptable)
+            )

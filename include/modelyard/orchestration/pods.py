@@ -13,23 +13,23 @@ from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import ApiException, V1Pod
 
 from modelyard.errors import ModelyardError
-from modelyard.orchestration.operators import TOLD_TO_STOP, Recorded
-from modelyard.platforms.kubernetes import Resource
+from modelyard.orchestration.operators import ProfileOperator, QuantizeOperator, StepOperator
+from modelyard.orchestration.stage import TERMINATED, StageOperator
+from modelyard.platforms.interface import Job
 from modelyard.platforms.kubernetes.api import Api
 from modelyard.platforms.kubernetes.diagnosis import job_failure
+from modelyard.platforms.kubernetes.jobs import FILES_CONTAINER, job_pod, step_result
 from modelyard.platforms.kubernetes.settings import MAIN_CONTAINER
 from modelyard.submissions.stages import TaskRun
 
 POLL_SECONDS = 2
 
 
-class PodOperator(Recorded, KubernetesPodOperator):
-    """Runs a rendered pod, and fails with the pod's own cause."""
-
-    ui_color = "#e3f2ec"
+class PodOperator(StageOperator, KubernetesPodOperator):
+    """Runs a job as a pod, and fails with the pod's own cause."""
 
     def __init__(self, **kwargs: Any) -> None:
-        house_defaults: dict[str, Any] = {
+        defaults: dict[str, Any] = {
             "base_container_name": MAIN_CONTAINER,
             # Results come from the manifest or the log: XCom's sidecar needs pods/exec, and can hang.
             "do_xcom_push": False,
@@ -37,20 +37,21 @@ class PodOperator(Recorded, KubernetesPodOperator):
             "termination_message_policy": "FallbackToLogsOnError",
             "startup_check_interval_seconds": POLL_SECONDS,
         }
-        super().__init__(**house_defaults | kwargs)
+        super().__init__(**defaults | kwargs)
         self._failure: ModelyardError | None = None
 
     @cached_property
     def api(self) -> Api:
         return Api(self.installation.connections.kubernetes, self.installation.settings.kubernetes.namespace)
 
-    def run_pod(self, context: Context, pod: Resource) -> None:
+    def run_pod(self, context: Context, job: Job) -> None:
+        pod = job_pod(self.installation.settings, job)
         self.api.check_pod(pod)
         self.full_pod_spec = PodGenerator.deserialize_model_dict(pod)
         with self.explaining_failure():
-            super().perform(context)
+            KubernetesPodOperator.execute(self, context)
 
-    def push_result(self, context: Context, result: dict[str, Any]) -> None:
+    def push_result(self, context: Context, result: Any) -> None:
         context["ti"].xcom_push("return_value", result)
 
     @contextlib.contextmanager
@@ -80,18 +81,17 @@ class PodOperator(Recorded, KubernetesPodOperator):
         """The provider would hand KUBECONFIG to the trigger, which fails if the connection names a file too."""
 
 
-class QuantizePodOperator(PodOperator):
+class QuantizePodOperator(PodOperator, QuantizeOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"deferrable": True, "logging_interval": 5} | kwargs)
 
     def perform(self, context: Context) -> None:
         from modelyard.pipeline import quantize
 
-        job = self.job(context)
-        planned = quantize.plan(self.installation, job)
-        if not quantize.is_built(self.installation, job):
-            self.run_pod(context, quantize.pod(self.installation.settings, planned))
-        self.push_result(context, quantize.record(self.installation, job))
+        task = self.task_run(context)
+        if job := quantize.plan(self.installation, task):
+            self.run_pod(context, job)
+        self.push_result(context, quantize.record(self.installation, task))
 
     def trigger_reentry(self, context: Context, event: dict[str, Any]) -> None:
         from modelyard.pipeline import quantize
@@ -99,42 +99,42 @@ class QuantizePodOperator(PodOperator):
         with self.explaining_failure():
             self.examine(event["name"])  # If the pod is gone, the provider never gets as far as deleting it.
             super().trigger_reentry(context, event)
-        self.push_result(context, quantize.record(self.installation, self.job(context)))
+        self.push_result(context, quantize.record(self.installation, self.task_run(context)))
 
 
-class ProfilePodOperator(PodOperator):
+class ProfilePodOperator(PodOperator, ProfileOperator):
     """It does not defer: it stays to save each level as it ends, and to give the GPU back if it is killed."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"deferrable": False} | kwargs)
-        self._job: TaskRun | None = None
-        self._told_to_stop = False
+        self._task: TaskRun | None = None
+        self._terminated = False
 
     def perform(self, context: Context) -> None:
         from modelyard.measure.profiling import profiles
-        from modelyard.pipeline import profile, profile_in_pod
+        from modelyard.pipeline import profile
 
-        self._job = job = self.job(context)
+        self._task = task = self.task_run(context)
         try:
-            if not profiles.is_complete(self.installation.database, job):
-                self.run_pod(context, profile_in_pod.pod(self.installation, job))
+            if not profiles.is_complete(self.installation.database, task):
+                self.run_pod(context, profile.plan(self.installation, task))
         except Exception:
             # Once `on_kill` has deleted the pod, the provider may or may not raise, and blames the pod.
-            if not self._told_to_stop:
+            if not self._terminated:
                 raise
         finally:
-            profile.delete_profiler(self.installation, job)
-        if not profiles.is_complete(self.installation.database, job):
+            profile.delete_profiler(self.installation, task)
+        if not profiles.is_complete(self.installation.database, task):
             raise ModelyardError(
-                TOLD_TO_STOP if self._told_to_stop else "The sweep ended before it had finished."
+                TERMINATED if self._terminated else "The sweep ended before it had finished."
             )
-        self.push_result(context, profiles.metrics(self.installation.database, job))
+        self.push_result(context, profiles.metrics(self.installation.database, task))
 
     def await_pod_completion(self, pod: V1Pod) -> None:  # type: ignore[override]
         """The provider's log reader holds each line back until the next one, which is a whole level later."""
-        from modelyard.pipeline import profile_in_pod
+        from modelyard.pipeline import profile
 
-        assert self._job
+        assert self._task
         name, seen, running = _name(pod), 0, True
         while running:
             time.sleep(POLL_SECONDS)
@@ -143,16 +143,33 @@ class ProfilePodOperator(PodOperator):
             *lines, _unfinished = self.api.log(name, MAIN_CONTAINER).split("\n")
             for line in lines[seen:]:
                 self.log.info("%s", line)
-                profile_in_pod.take_line(self.installation, self._job, line)
+                profile.record_line(self.installation, self._task, line)
             seen = max(seen, len(lines))
 
     def on_kill(self) -> None:
         from modelyard.pipeline import profile
 
-        self._told_to_stop = True
-        if self._job:
-            profile.delete_profiler(self.installation, self._job)
+        self._terminated = True
+        if self._task:
+            profile.delete_profiler(self.installation, self._task)
         super().on_kill()
+
+
+class StepPodOperator(PodOperator, StepOperator):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"deferrable": False, "reattach_on_restart": False} | kwargs)
+        self._files_log = ""
+
+    def perform(self, context: Context) -> None:
+        from modelyard.pipeline import step
+
+        task = self.task_run(context)
+        self.run_pod(context, step.plan(self.installation, task))
+        self.push_result(context, step.record(self.installation, task, step_result(self._files_log)))
+
+    def examine(self, name: str) -> None:
+        super().examine(name)
+        self._files_log = self.api.log(name, FILES_CONTAINER)
 
 
 def _name(pod: V1Pod) -> str:

@@ -7,10 +7,13 @@ from airflow.sdk import TriggerRule, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
 from modelyard.notifications.events import record_event
+from modelyard.orchestration.defaults import LONG, RESULTS, param, unfinished_tasks
+from modelyard.orchestration.graph import job_operators
 from modelyard.orchestration.hooks import load_installation
-from modelyard.orchestration.operators import Recorded, StageOperator, fail_without_retry, run_of
-from modelyard.orchestration.tasks import LONG, RESULTS, param, unfinished_tasks
-from modelyard.settings.schema import LOCAL_AIRFLOW_POOL, Settings
+from modelyard.orchestration.operators import FamilyFriendlyOperator
+from modelyard.orchestration.stage import StageOperator, fail_without_retry, run_of
+from modelyard.settings.schema import Settings
+from modelyard.submissions.shapes import Shape
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +27,10 @@ def due(target: str) -> list[str]:
     from modelyard.measure import due as measure
 
     with fail_without_retry():
-        return measure.due(load_installation(), target, _chosen("submissions"), _chosen("targets"))
+        installation = load_installation()
+        return measure.due(
+            installation.database, installation.settings, target, _chosen("submissions"), _chosen("targets")
+        )
 
 
 @task
@@ -32,10 +38,11 @@ def unscored() -> list[str]:
     from modelyard.measure import due as measure
 
     with fail_without_retry():
-        return measure.unscored(load_installation(), _chosen("submissions"))
+        installation = load_installation()
+        return measure.unscored(installation.database, installation.settings, _chosen("submissions"))
 
 
-def _for_each(submission_ids: Any, operator: type[Recorded] = StageOperator, **options: Any) -> Any:
+def _for_each(submission_ids: Any, operator: type[StageOperator], **options: Any) -> Any:
     each = operator.partial(execution_timeout=LONG, map_index_template="{{ task.submission_id }}", **options)
     return each.expand(submission_id=submission_ids)
 
@@ -43,17 +50,19 @@ def _for_each(submission_ids: Any, operator: type[Recorded] = StageOperator, **o
 def profile_each(settings: Settings, target: str) -> Any:
     """One task starts, measures and deletes a profiler, so the pool's slots bound the GPUs in use."""
     submission_ids = due.override(task_id=f"due_{target}")(target)
-    options = {"task_id": f"profile_{target}", "target": target, "pool": settings.airflow_pool(target)}
-    if settings.platform == "kubernetes" and settings.kubernetes.profile_in_pod:
-        from modelyard.orchestration.pods import ProfilePodOperator
-
-        return _for_each(submission_ids, ProfilePodOperator, **options)
-    return _for_each(submission_ids, StageOperator, work="profile:profile", **options)
+    operator = job_operators(Shape.of(settings, "", [target])).profile
+    return _for_each(
+        submission_ids,
+        operator,
+        task_id=f"profile_{target}",
+        target=target,
+        pool=settings.airflow_pool(target),
+    )
 
 
 def score_each(settings: Settings) -> Any:
-    limit = {"pool": LOCAL_AIRFLOW_POOL} if settings.platform == "local" else {"max_active_tis_per_dag": 4}
-    return _for_each(unscored(), task_id="family_friendly", work="family_friendly:family_friendly", **limit)
+    options = {"pool": settings.load_pool, "max_active_tis_per_dag": 4}
+    return _for_each(unscored(), FamilyFriendlyOperator, task_id="family_friendly", **options)
 
 
 @task(trigger_rule=TriggerRule.ALL_DONE, outlets=[RESULTS])

@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowRuntimeError
 
 from modelyard.errors import BadInput
 from modelyard.orchestration.hooks import load_installation
-from modelyard.orchestration.operators import fail_without_retry
+from modelyard.orchestration.stage import fail_without_retry
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
 from modelyard.submissions.schema import (

@@ -1,1 +1,1 @@
-"""What each task does, as plain functions of a site and a job. Each is safe to repeat."""
+"""One module for each task of the graph, in plain functions without Airflow. Each is safe to repeat."""

@@ -1,84 +1,101 @@
 """Measure a target's artifact under load, on a service that exists for nothing else."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from modelyard.chat.tokenizer import load_tokenizer
 from modelyard.installation import Installation
 from modelyard.measure.profiling import profiles
+from modelyard.measure.profiling.job import Job, encode_job, parse_line
 from modelyard.measure.profiling.regression import compare
 from modelyard.measure.profiling.results import Level, Profile, cost_per_1000_requests
-from modelyard.measure.profiling.settings import Sweep, Workload
+from modelyard.measure.profiling.settings import Workload
 from modelyard.measure.profiling.sweep import run_sweep
-from modelyard.pipeline import services
-from modelyard.platforms.interface import ServiceSpec, ServiceStatus
+from modelyard.pipeline.render import require_servable
+from modelyard.platforms.interface import ProfileJob, Role
+from modelyard.services import specs
+from modelyard.services.uses import Purpose
 from modelyard.submissions import submissions
 from modelyard.submissions.stages import TaskRun
 
 
-@dataclass(frozen=True)
-class SweepJob:
-    service: ServiceSpec
-    status: ServiceStatus
-    workload: Workload
-    sweep: Sweep
-    done: list[Level]
+def profiler_name(task: TaskRun) -> str:
+    assert task.target
+    return specs.profiler_name(task.submission_id, task.target, task.run)
 
 
-def reserve(installation: Installation, job: TaskRun) -> str:
-    return services.profiler_name(job)
+def delete_profiler(installation: Installation, task: TaskRun) -> None:
+    installation.services.release(task.submission_id, Purpose.PROFILE, profiler_name(task))
 
 
-def delete_profiler(installation: Installation, job: TaskRun) -> None:
-    installation.serving.delete(services.profiler_name(job))
-
-
-def profile(installation: Installation, job: TaskRun) -> dict[str, Any]:
-    """The stage when the sweep runs in the task itself. However it ends, the GPU is given back."""
+def profile(installation: Installation, task: TaskRun) -> dict[str, Any]:
+    """The whole stage, where the sweep runs in the task. However it ends, the GPU is given back."""
+    database = installation.database
     try:
-        if not profiles.is_complete(installation.database, job):
-            planned = plan(installation, job)
-            artifact = planned.service.model
+        if not profiles.is_complete(database, task):
+            job = _start(installation, task)
             result = run_sweep(
-                services.endpoint_of(planned.status),
-                load_tokenizer(artifact, s3_client=installation.connections.s3_for(artifact)),
-                planned.workload,
-                planned.sweep,
-                done=planned.done,
-                on_level=lambda level: profiles.add_level(installation.database, job, level),
+                job.endpoint,
+                load_tokenizer(job.tokenizer, s3_client=installation.connections.s3_for(job.tokenizer)),
+                job.workload,
+                job.sweep,
+                done=job.done,
+                on_level=lambda level: profiles.add_level(database, task, level),
             )
-            record(installation, job, result)
+            record(installation, task, result)
     finally:
-        delete_profiler(installation, job)
-    return profiles.metrics(installation.database, job)
+        delete_profiler(installation, task)
+    return profiles.metrics(database, task)
 
 
-def plan(installation: Installation, job: TaskRun) -> SweepJob:
+def plan(installation: Installation, task: TaskRun) -> ProfileJob:
+    """The sweep as a job beside its service, so that the network is not what is measured."""
+    assert task.target
+    job, name = _start(installation, task), profiler_name(task)
+    job = job.model_copy(update={"endpoint": installation.platform.services.endpoint_for_jobs(name)})
+    seconds = job.sweep.max_seconds + job.sweep.request_timeout
+    return ProfileJob(task.owner(installation.id), task.target, encode_job(job), name, seconds)
+
+
+def record_line(installation: Installation, task: TaskRun, line: str) -> None:
+    """Store the result on a line of that job's log, if it holds one."""
+    result = parse_line(line)
+    if isinstance(result, Level):
+        profiles.add_level(installation.database, task, result)
+    elif result:
+        record(installation, task, result)
+
+
+def record(installation: Installation, task: TaskRun, result: Profile) -> None:
+    assert task.target
+    database, settings = installation.database, installation.settings
+    before = profiles.previous(database, task)
+    comparison = compare(before, result, settings.reprofile.minimum_change) if before else None
+    price = settings.serving_pool(task.target).price_per_gpu_hour
+    devices = sum(profiles.gpu_counts(database, task).values())
+    cost = cost_per_1000_requests(price and price * devices, result.throughput_at_target)
+    profiles.complete(database, task, result, cost, comparison)
+
+
+def _start(installation: Installation, task: TaskRun) -> Job:
     """Have the profiler ready, and say what is left to measure."""
-    stored = submissions.load(installation.database, job.submission_id)
-    spec = services.profiler_spec(installation, stored, job)
-    delete_profiler(
-        installation, job
-    )  # Whatever an earlier try left may be half-started or still under load.
-    (status,) = services.start_and_wait(installation, [spec])
-    params = stored.generation_params
+    assert task.target
+    stored = submissions.load(installation.database, task.submission_id)
+    params, placement = stored.generation_params, require_servable(installation, stored, task.target)
+    owner = task.owner(installation.id)
+    spec = specs.model_spec(profiler_name(task), Role.PROFILER, owner, stored.pins, params, placement)
+    delete_profiler(installation, task)  # One that an earlier try left may be half-started or under load.
+    installation.services.use(task, Purpose.PROFILE, spec)
+    (status,) = installation.services.require_ready([spec.name], installation.settings.ready_timeout_seconds)
     workload = Workload(
         input_tokens=params.max_input_tokens,
         output_tokens=params.max_output_tokens,
-        best_of=params.best_of
-        if params.temperature
-        else 1,  # Greedy samples are all alike, so chat asks for one.
+        best_of=params.best_of if params.temperature else 1,  # Chat asks for one greedy sample.
         sampling=params.sampling,
     )
-    done = profiles.begin(installation.database, job, status.engine, status.gpu_counts)
-    return SweepJob(spec, status, workload, installation.settings.sweep(spec.target), done)
-
-
-def record(installation: Installation, job: TaskRun, result: Profile) -> None:
-    assert job.target
-    before = profiles.previous(installation.database, job)
-    comparison = compare(before, result, installation.settings.reprofile.minimum_change) if before else None
-    price = installation.settings.serving_pool(job.target).price_per_gpu_hour
-    devices = sum(profiles.gpu_counts(installation.database, job).values())
-    cost = cost_per_1000_requests(price and price * devices, result.throughput_at_target)
-    profiles.complete(installation.database, job, result, cost, comparison)
+    return Job(
+        endpoint=status.require_endpoint(),
+        tokenizer=placement.uri,
+        workload=workload,
+        sweep=installation.settings.sweep(task.target),
+        done=tuple(profiles.begin(installation.database, task, status.engine, status.gpu_counts)),
+    )

@@ -1,10 +1,17 @@
-"""All that the stages know about serving. Each platform implements `Serving`."""
+"""All that the rest of Modelyard knows of a platform: its services, its jobs and its checks."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from modelyard.endpoint import Endpoint
+from modelyard.errors import ModelyardError
+from modelyard.findings import Finding
+
+if TYPE_CHECKING:
+    from modelyard.submissions.schema import Submission
+    from modelyard.submissions.submissions import Pins
 
 
 class Role(StrEnum):
@@ -18,7 +25,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Owner:
-    """What accounts for a pod or service. The reaper removes those for which nothing does any more."""
+    """Whose a job or service is. On a cluster these are its labels and annotations."""
 
     installation: str
     """The database's own id: two installations in one namespace leave each other's objects alone."""
@@ -34,6 +41,7 @@ class ServiceSpec:
     role: Role
     owner: Owner
     target: str
+    """Empty for a reward model on the default pool of reward models."""
     model: str
     """An artifact's folder or s3:// prefix; for a scorer, a Hub repo."""
     context_length: int
@@ -64,6 +72,11 @@ class ServiceStatus:
     engine: str | None = None
     """The image, or our engine's version."""
 
+    def require_endpoint(self) -> Endpoint:
+        if self.endpoint is None:
+            raise ModelyardError(f"The service is {self.state}, and no longer ready. {self.detail}")
+        return self.endpoint
+
 
 @dataclass(frozen=True)
 class Service:
@@ -73,13 +86,93 @@ class Service:
 
 
 class Serving(Protocol):
+    poll_seconds: float
+    """How often to ask whether a service is ready."""
+
     def create(self, spec: ServiceSpec) -> None:
-        """Start the service, or leave it be if it already runs as specified. Does not wait."""
+        """Start the service, unless it already runs as specified. Does not wait."""
+
+    def is_lost(self, name: str) -> bool:
+        """Whether it stays down unless it is created again."""
 
     def status(self, name: str) -> ServiceStatus: ...
+
+    def endpoint_for_jobs(self, name: str) -> Endpoint:
+        """Where a job reaches the service, which may not be where a task does."""
 
     def delete(self, name: str) -> None:
         """Remove the service if it exists."""
 
     def list(self) -> list[Service]:
         """The services of this installation."""
+
+
+@dataclass(frozen=True)
+class QuantizeJob:
+    owner: Owner
+    target: str
+    arguments: Sequence[str]
+    """What follows `python -m quantizer`."""
+    source_bytes: int
+
+
+@dataclass(frozen=True)
+class ProfileJob:
+    owner: Owner
+    target: str
+    argument: str
+    """What follows `python -m modelyard.profiling`."""
+    service: str
+    seconds: float
+    """The longest that it may take."""
+
+
+@dataclass(frozen=True)
+class StepJob:
+    """A team's own program. It reads the file that RECORD_VARIABLE names, and writes RESULT_VARIABLE's."""
+
+    owner: Owner
+    name: str
+    image: str
+    command: Sequence[str]
+    pod_template: dict[str, Any]
+    record: str
+    seconds: float
+    max_result_bytes: int
+    """One more byte than this is read, so that a longer result can be told."""
+
+
+Job = QuantizeJob | ProfileJob | StepJob
+RECORD_VARIABLE, RESULT_VARIABLE = "MODELYARD_STEP_RECORD", "MODELYARD_STEP_RESULT"
+
+
+class Jobs(Protocol):
+    def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
+        """Run the job from within the task, and return a step's result. `on_line` may raise to stop it."""
+
+    def list(self) -> dict[str, Owner]:
+        """The jobs of this installation that can outlive their task, by name."""
+
+    def delete(self, name: str) -> None: ...
+
+
+class Platform(Protocol):
+    is_local: bool
+    """Whether its services run on this machine, where any process can see them and `down` stops them."""
+
+    @property
+    def services(self) -> Serving: ...
+
+    @property
+    def jobs(self) -> Jobs: ...
+
+    def check_settings(self, targets: Sequence[str]) -> None:
+        """At intake: raise if the settings lack what a submission for these targets needs."""
+
+    def check_model(self, submission: "Submission", pins: "Pins") -> None:
+        """At intake: raise if the model cannot run here, although it fits its pools."""
+
+    def diagnose_software(self) -> Finding:
+        """For `doctor`: whether the packages or images that it runs are there."""
+
+    def diagnose_cluster(self) -> Iterator[Finding]: ...

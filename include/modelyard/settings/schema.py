@@ -18,6 +18,7 @@ from modelyard.platforms.pools import Pool, with_built_in
 from modelyard.ranking.settings import JudgeSettings, RatingSettings
 from modelyard.settings.home import make_private
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
+from modelyard.steps.settings import Steps
 from modelyard.submissions.locations import clean_path
 from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, one_of, suggest
 from quantizer.schemes import Scheme
@@ -93,6 +94,7 @@ class Settings(Typed):
     ratings: RatingSettings = RatingSettings()
     judge: JudgeSettings = JudgeSettings()
     lifecycle: LifecycleSettings = LifecycleSettings()
+    steps: Steps = []
 
     @model_validator(mode="before")
     @classmethod
@@ -170,14 +172,19 @@ class Settings(Typed):
     def scorer_target(self, chosen: str | None) -> str:
         return chosen or self.default_targets[0]
 
+    @property
+    def load_pool(self) -> str | None:
+        """The Airflow pool of tasks that put a live service under load. On `local` they wait for the cores."""
+        return LOCAL_AIRFLOW_POOL if self.platform == "local" else None
+
     def airflow_pool(self, target: str) -> str:
         """On `local` every target shares one slot, so that no measurement competes for the cores."""
-        return LOCAL_AIRFLOW_POOL if self.platform == "local" else self.pool(target).airflow_pool
+        return self.load_pool or self.pool(target).airflow_pool
 
     def airflow_pools(self) -> dict[str, int]:
         """Slots by the pool's name."""
-        if self.platform == "local":
-            return {LOCAL_AIRFLOW_POOL: 1}
+        if self.load_pool:
+            return {self.load_pool: 1}
         return {pool.airflow_pool: pool.airflow_slots for pool in self.pools.values()}
 
     def sweep(self, target: str) -> Sweep:

@@ -7,13 +7,15 @@ import sqlalchemy as sa
 from modelyard.db import tables
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
+from modelyard.steps.settings import STAGE_PREFIX
 from modelyard.submissions import results
 from modelyard.submissions.record import Record, Results, Summary
 from modelyard.submissions.status import NotFound
 
 _MAX_FLAGGED = 100
-_STEP_PREFIX = "step_"
-_SUMMARY = sa.select(*(submissions.c[name] for name in Summary.model_fields))
+_SUMMARY = sa.select(
+    *(tables.ENDPOINT if name == "endpoint" else submissions.c[name] for name in Summary.model_fields)
+)
 
 
 def list_records(
@@ -65,9 +67,9 @@ def get_record(database: Database, submission_id: str) -> Record:
 def _results(connection: sa.Connection, submission_id: str) -> dict[str, Any]:
     latest = results.latest(connection, submission_id)
     steps = {
-        stage.removeprefix(_STEP_PREFIX): value
+        stage.removeprefix(STAGE_PREFIX): value
         for stage, value in latest.items()
-        if stage.startswith(_STEP_PREFIX)
+        if stage.startswith(STAGE_PREFIX)
     }
     return {stage: latest[stage] for stage in Results.model_fields if stage in latest} | {"steps": steps}
 

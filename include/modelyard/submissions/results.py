@@ -17,6 +17,12 @@ def save(database: Database, task: TaskRun, value: Any) -> None:
         )
 
 
+def forget(database: Database, task: TaskRun) -> None:
+    """For a stage that starts again, whose last result must not outlive a failure."""
+    with database.write(lock=task.submission_id) as connection:
+        connection.execute(results.delete().filter_by(submission_id=task.submission_id, stage=task.stage))
+
+
 def latest(connection: sa.Connection, submission_id: str) -> dict[str, Any]:
     """By stage, in the order in which they were stored."""
     query = sa.select(results.c.stage, results.c.value).filter_by(submission_id=submission_id)

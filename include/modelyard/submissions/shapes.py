@@ -1,15 +1,19 @@
 """What the generator needs to build a submission's DAG. It is frozen at intake."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
 from modelyard.db.database import Database
 from modelyard.db.tables import now, submissions
+from modelyard.steps.settings import Step
 from modelyard.submissions.status import LIVE, Status
+
+if TYPE_CHECKING:
+    from modelyard.settings.schema import Settings
 
 MAX_DAGS = 20_000
 
@@ -25,6 +29,25 @@ class Shape(BaseModel, frozen=True):
     quantization: str
     targets: tuple[TargetShape, ...]
     profile_in_pod: bool = False
+    steps: tuple[Step, ...] = ()
+    """These alone are set again when a new run becomes the submission's owner."""
+
+    @classmethod
+    def of(cls, settings: "Settings", quantization: str, targets: Iterable[str]) -> Self:
+        return cls(
+            platform=settings.platform,
+            quantization=quantization,
+            targets=tuple(
+                TargetShape(name=name, airflow_pool=settings.airflow_pool(name)) for name in targets
+            ),
+            profile_in_pod=settings.kubernetes.profile_in_pod,
+            steps=tuple(settings.steps),
+        )
+
+    @property
+    def load_pool(self) -> str | None:
+        """The Airflow pool of tasks that put the live service under load. On `local` they wait for the cores."""
+        return self.targets[0].airflow_pool if self.platform == "local" else None
 
 
 def read_shapes(database: Database, retention: timedelta, only: str | None = None) -> dict[str, str]:
@@ -38,6 +61,15 @@ def read_shapes(database: Database, retention: timedelta, only: str | None = Non
         )
     with database.read() as connection:
         return dict(connection.execute(query).all())
+
+
+def steps_in_use(database: Database, dag_id: str) -> list[Step]:
+    """The steps with which runs of this DAG began, as long as those runs may still be going."""
+    recent = submissions.c.status_at > now() - timedelta(days=2)
+    going = (submissions.c.status == Status.PENDING) | (submissions.c.status.in_(LIVE) & recent)
+    query = sa.select(submissions.c.shape).filter_by(dag_id=dag_id).where(going)
+    with database.read() as connection:
+        return [step for shape in connection.scalars(query) for step in Shape(**shape).steps]
 
 
 def expired(database: Database, retention: timedelta, among: Sequence[str]) -> list[str]:

@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from modelyard.db.database import Database
 from modelyard.db.tables import now, stages
+from modelyard.platforms.interface import Owner
 from modelyard.submissions.submissions import Run
 
-KILLED = "The task ended without a word: it was killed or marked failed, or lost its worker or the database."
+KILLED = "The task exited without reporting an error: it was killed or marked failed, or lost its worker."
 _MAX_ERROR_LENGTH = 2000
 
 
@@ -24,6 +25,10 @@ class TaskRun:
     target: str | None = None
     restarted_at: datetime | None = None
     """When somebody cleared this run or triggered it by hand, if they did."""
+
+    def owner(self, installation_id: str) -> Owner:
+        """For what must not outlive the run."""
+        return Owner(installation_id, self.submission_id, self.run.dag_id, self.run.run_id)
 
 
 def in_run(table: sa.Table, submission_id: str, run: Run) -> sa.ColumnElement[bool]:
@@ -57,14 +62,15 @@ def start(database: Database, job: TaskRun) -> None:
 
 
 def end(database: Database, job: TaskRun, error: str | None = None) -> None:
-    outcome = (
-        {"state": "failed", "error": error[:_MAX_ERROR_LENGTH]}
-        if error
-        else {"state": "success", "error": None}
-    )
+    outcome = {"state": "failed", "error": _storable(error)} if error else {"state": "success", "error": None}
     with database.write(lock=job.submission_id) as connection:
         this = _tries(job) & (stages.c.attempt == job.attempt)
         connection.execute(stages.update().where(this).values(ended_at=now(), **outcome))
+
+
+def _storable(error: str) -> str:
+    """A team's step may say anything, and PostgreSQL takes neither NUL nor half of a surrogate pair."""
+    return error[:_MAX_ERROR_LENGTH].replace("\0", "").encode(errors="replace").decode()
 
 
 def close_run(database: Database, submission_id: str, run: Run, error: str = KILLED) -> None:
@@ -87,13 +93,21 @@ def errors(database: Database, submission_id: str, run: Run) -> dict[str, str]:
     return {stage: error for stage, error in last.items() if error}
 
 
+def succeeded(database: Database, submission_id: str, run: Run) -> set[str]:
+    """The stages whose last try in this run succeeded."""
+    query = sa.select(stages.c.stage, stages.c.state).where(in_run(stages, submission_id, run))
+    with database.read() as connection:
+        last = dict(connection.execute(query.order_by(stages.c.attempt)).all())
+    return {stage for stage, state in last.items() if state == "success"}
+
+
 def under_way(database: Database) -> list[TaskRun]:
     with database.read() as connection:
         rows = connection.execute(stages.select().filter_by(state="running")).all()
     return [TaskRun(row.submission_id, Run(row.dag_id, row.run_id), row.stage, row.attempt) for row in rows]
 
 
-def last_sign_of_life(database: Database, submission_id: str, run: Run) -> datetime | None:
+def last_activity(database: Database, submission_id: str, run: Run) -> datetime | None:
     latest = sa.func.max(sa.func.coalesce(stages.c.ended_at, stages.c.started_at))
     with database.read() as connection:
         found: datetime | None = connection.scalar(

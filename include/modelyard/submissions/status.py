@@ -7,7 +7,7 @@ from enum import StrEnum
 import sqlalchemy as sa
 
 from modelyard.db.database import Database
-from modelyard.db.tables import now, protections, status_history, submissions
+from modelyard.db.tables import now, protections, service_uses, status_history, submissions
 from modelyard.errors import Conflict, Missing
 from modelyard.notifications.events import record_event
 
@@ -23,7 +23,7 @@ class Status(StrEnum):
 
 SERVING = frozenset({Status.DEPLOYED, Status.PROTECTED})
 LIVE = SERVING | {Status.PENDING}
-"""The statuses that account for a service."""
+"""The statuses in which a submission may use services."""
 
 MAY_BECOME: dict[Status, set[Status]] = {
     Status.PENDING: {Status.DEPLOYED, Status.FAILED},
@@ -85,7 +85,12 @@ def change_status(
     if protection and (new == Status.TORNDOWN or (old, new) == (Status.PROTECTED, Status.DEPLOYED)):
         return old
     at = now()
-    gone = {} if new in LIVE else dict.fromkeys(("endpoint", "gpus_asked_at", "gpus_granted_at"))
+    gone = {} if new in LIVE else dict.fromkeys(("gpus_asked_at", "gpus_granted_at"))
+    if new not in LIVE:
+        ending = service_uses.update().filter_by(submission_id=submission_id, ended_at=None)
+        if new == Status.INACTIVE:  # An inactive model may still be profiled.
+            ending = ending.where(service_uses.c.purpose != "profile")
+        within.execute(ending.values(ended_at=at))
     within.execute(
         submissions.update().where(this).values(status=new, status_reason=reason, status_at=at, **gone)
     )

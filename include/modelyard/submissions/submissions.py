@@ -9,15 +9,17 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from modelyard.artifacts import references
 from modelyard.artifacts.references import Placement
 from modelyard.db.database import Database
-from modelyard.db.tables import artifact_references, now, status_history, submissions
+from modelyard.db.tables import ENDPOINT, artifact_references, now, status_history, submissions
+from modelyard.steps.settings import Step
 from modelyard.submissions import ids
 from modelyard.submissions.formatter import Formatter
 from modelyard.submissions.schema import GenerationParams, Submission
 from modelyard.submissions.shapes import Shape
 from modelyard.submissions.status import NotFound, Status
+
+_STORED = sa.select(submissions, ENDPOINT)
 
 
 class Scorer(BaseModel, frozen=True):
@@ -58,7 +60,7 @@ class Run:
 
 @dataclass(frozen=True)
 class StoredSubmission:
-    """A submission as the stages need it."""
+    """A submission as the pipeline needs it."""
 
     submission_id: str
     service_name: str
@@ -69,6 +71,8 @@ class StoredSubmission:
     generation_params: GenerationParams
     formatter: Formatter | Literal["tokenizer"]
     pins: Pins
+    steps: tuple[Step, ...]
+    """The team's steps as they were when its owner began."""
     status: Status
     status_at: datetime
     run: Run
@@ -92,7 +96,7 @@ def register(
 ) -> str:
     """Store a pending submission under the next free version. The same `intake_key` gets the same id."""
     params = submission.generation_params
-    with database.write(lock=references.LOCK) as connection:
+    with database.write(lock="intake") as connection:
         if known := find_by_intake_key(connection, intake_key):
             return known
         version, submission_id = _next_free_version(connection, submission.model_repo)
@@ -153,7 +157,7 @@ def size_label(num_parameters: int) -> str:
 
 def add_target(database: Database, submission_id: str, placement: Placement) -> None:
     this = submissions.c.submission_id == submission_id
-    with database.write(lock=references.LOCK) as connection:
+    with database.write(lock=submission_id) as connection:
         targets = connection.execute(sa.select(submissions.c.targets).where(this)).scalar_one()
         if placement.target not in targets:
             connection.execute(submissions.update().where(this).values(targets=[*targets, placement.target]))
@@ -169,27 +173,16 @@ def update(database: Database, submission_id: str, **values: Any) -> None:
         )
 
 
-def run_of(connection: sa.Connection, submission_id: str) -> Run:
-    query = sa.select(submissions.c.dag_id, submissions.c.run_id).filter_by(submission_id=submission_id)
-    return Run(*connection.execute(query).one())
-
-
-def set_run(connection: sa.Connection, submission_id: str, run: Run) -> None:
-    connection.execute(submissions.update().filter_by(submission_id=submission_id).values(asdict(run)))
-
-
 def load(database: Database, submission_id: str) -> StoredSubmission:
     with database.read() as connection:
-        row = connection.execute(
-            submissions.select().where(submissions.c.submission_id == submission_id)
-        ).first()
+        row = connection.execute(_STORED.where(submissions.c.submission_id == submission_id)).first()
     if row is None:
         raise NotFound(submission_id)
     return _stored(row)
 
 
 def load_all(database: Database, statuses: Collection[Status]) -> list[StoredSubmission]:
-    query = submissions.select().where(submissions.c.status.in_(statuses)).order_by(submissions.c.timestamp)
+    query = _STORED.where(submissions.c.status.in_(statuses)).order_by(submissions.c.timestamp)
     with database.read() as connection:
         return [_stored(row) for row in connection.execute(query)]
 
@@ -205,6 +198,7 @@ def _stored(row: sa.Row[Any]) -> StoredSubmission:
         generation_params=GenerationParams(**row.generation_params),
         formatter="tokenizer" if row.formatter == "tokenizer" else Formatter(**row.formatter),
         pins=Pins(**row.pins),
+        steps=tuple(Step(**step) for step in row.shape.get("steps", ())),
         status=Status(row.status),
         status_at=row.status_at,
         run=Run(row.dag_id, row.run_id),

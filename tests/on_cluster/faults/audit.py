@@ -19,7 +19,11 @@ def violations(yard, members):
 
 
 def serving(yard):
-    return yard.ours("SELECT * FROM submissions WHERE status = ANY(%s)", list(SERVING))
+    return yard.ours(
+        "SELECT results.*, service_name FROM submission_results results JOIN submissions USING (submission_id)"
+        " WHERE results.status = ANY(%s)",
+        list(SERVING),
+    )
 
 
 def leftovers(yard):

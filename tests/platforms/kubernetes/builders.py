@@ -1,8 +1,8 @@
 """Settings, specs and pod statuses. The statuses are shaped like those that a real kubelet writes."""
 
-from modelyard.platforms.interface import Owner, Role, ServiceSpec
+from modelyard.platforms.interface import Owner, QuantizeJob, Role, ServiceSpec
+from modelyard.platforms.kubernetes.inference_services import inference_service
 from modelyard.platforms.kubernetes.jobs import quantize_pod
-from modelyard.platforms.kubernetes.services import inference_service
 from modelyard.settings.schema import Settings
 
 OWNER = Owner("0123abcd", "org-model_v1", "modelyard__org-model_v1", "manual__2026-01-01T00:00:00+00:00")
@@ -37,7 +37,7 @@ def service(target="a100", given=None, **changes):
 def quantizer(target="a100", given=None, **changes):
     given = given or settings()
     job = {"owner": OWNER, "arguments": ["org/model", "s3://models/a"], "source_bytes": 24 * GIB}
-    return quantize_pod(given.kubernetes, given.pools[target], target=target, **job | changes)
+    return quantize_pod(given, QuantizeJob(target=target, **job | changes))
 
 
 def container(resource):

@@ -24,7 +24,7 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
     [
         (
             with_status(POD, "Failed", ended(2, "12%\nerror: No config.json.\n")),
-            Outlook.HOPELESS,
+            Outlook.FATAL,
             "No config.json.",
         ),
         (
@@ -34,7 +34,7 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
         ),
         (
             with_status(POD, "Failed", ended(137, reason="OOMKilled")),
-            Outlook.HOPELESS,
+            Outlook.FATAL,
             "out of memory at its limit of 40141Mi. Raise pools.l40s.quantizer_memory_gib",
         ),
         (
@@ -54,7 +54,7 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
         ),
         (
             with_status(POD, "Pending", waiting("ErrImagePull", "x:1: not found")),
-            Outlook.HOPELESS,
+            Outlook.FATAL,
             "example.com/x:1",
         ),
         (
@@ -64,7 +64,7 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
         ),
         (
             with_status(POD, "Pending", waiting("CreateContainerConfigError", "no key")),
-            Outlook.HOPELESS,
+            Outlook.FATAL,
             "no key",
         ),
     ],

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
 from modelyard.errors import BadInput
-from modelyard.platforms.interface import Owner
+from modelyard.platforms.interface import Owner, ProfileJob
 from modelyard.platforms.kubernetes.jobs import profile_pod
 from modelyard.platforms.kubernetes.owners import owner_of
 from modelyard.submissions.ids import submission_id
 from tests.platforms.kubernetes.builders import GIB, OWNER, container, quantizer, settings
 
-SITE = settings()
+SETTINGS = settings()
 
 
 @pytest.mark.parametrize(
@@ -68,23 +68,24 @@ def as_the_kubelet_expands(text):
 
 @given(st.lists(st.sampled_from(["$", "(", ")", "$(HF_TOKEN)", "{{ x }}", "a"])).map("".join))
 def test_an_argument_survives_the_expansion_of_variables(text):
-    assert as_the_kubelet_expands(container(quantizer(given=SITE, arguments=[text]))["args"][0]) == text
+    assert (
+        as_the_kubelet_expands(container(quantizer(given=SETTINGS, arguments=[text, "s3://a/b"]))["args"][0])
+        == text
+    )
 
 
 @given(st.from_regex(r"[A-Za-z0-9][\w.-]{0,40}/[\w.-]{0,60}[a-z]", fullmatch=True).filter(str.isascii))
 def test_names_and_labels_are_valid_for_any_repo(repo):
-    metadata = quantizer(given=SITE, owner=Owner("0123abcd", submission_id(repo, 12)))["metadata"]
+    metadata = quantizer(given=SETTINGS, owner=Owner("0123abcd", submission_id(repo, 12)))["metadata"]
 
     assert re.fullmatch(r"[a-z][-a-z0-9]{0,52}[a-z0-9]", metadata["name"])
     assert all(re.fullmatch(r"[a-z0-9]([-\w]{0,61}[a-z0-9])?", text) for text in metadata["labels"].values())
 
 
 def test_a_profile_pod_goes_beside_its_service_and_takes_no_gpu():
-    pod = profile_pod(
-        SITE.kubernetes, SITE.pools["l40s"], target="l40s", owner=OWNER, job="e30=", service="p-1", seconds=60
-    )
+    pod = profile_pod(SETTINGS, ProfileJob(OWNER, "l40s", "e30=", "p-1", 60))
 
     (preference,) = pod["spec"]["affinity"]["podAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
     assert list(preference["podAffinityTerm"]["labelSelector"]["matchLabels"].values()) == ["p-1"]
-    assert pod["spec"]["nodeSelector"] == SITE.pools["l40s"].node_selector
+    assert pod["spec"]["nodeSelector"] == SETTINGS.pools["l40s"].node_selector
     assert list(container(pod)["resources"]["limits"]) == ["memory"]

@@ -5,7 +5,7 @@ import pytest
 
 from modelyard.errors import BadInput
 from modelyard.platforms.interface import Role
-from modelyard.platforms.kubernetes.services import FINGERPRINT
+from modelyard.platforms.kubernetes.inference_services import FINGERPRINT
 from tests.platforms.kubernetes.builders import GIB, OWNER, container, service, settings
 
 

@@ -22,7 +22,9 @@ def deberta(tmp_path):
 def test_a_classifier_that_vllm_cannot_load_is_refused_for_a_gpu_pool(tmp_path, deberta, field, setting):
     installation = quick_installation(tmp_path, platform="kubernetes")
     with pytest.raises(BadInput, match=f'vLLM on a100 cannot load.* set {setting} to "cpu"'):
-        inspect_scorer(installation, deberta, "classify", None, field=field)
+        inspect_scorer(
+            installation.settings, installation.connections, deberta, "classify", None, field=field
+        )
 
 
 @pytest.mark.parametrize(
@@ -35,4 +37,9 @@ def test_a_classifier_that_vllm_cannot_load_is_refused_for_a_gpu_pool(tmp_path, 
 )
 def test_it_is_accepted_where_another_engine_serves_it(tmp_path, deberta, settings, target):
     installation = quick_installation(tmp_path, **settings)
-    assert inspect_scorer(installation, deberta, "classify", target, field="reward_model").model == deberta
+    assert (
+        inspect_scorer(
+            installation.settings, installation.connections, deberta, "classify", target, field="reward_model"
+        ).model
+        == deberta
+    )

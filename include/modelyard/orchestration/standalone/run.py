@@ -1,4 +1,4 @@
-"""Take one submission down the road now, in a throwaway Airflow, and leave nothing running behind."""
+"""Run the full pipeline for one submission now, in a throwaway Airflow, and leave nothing running behind."""
 
 import contextlib
 import json
@@ -15,9 +15,10 @@ from modelyard import children
 from modelyard.installation import Installation
 from modelyard.lifecycle import stopping
 from modelyard.orchestration.standalone.environment import airflow_environment
-from modelyard.pipeline.scorers import release_scorers
+from modelyard.services import uses
+from modelyard.services.uses import Purpose
 from modelyard.submissions import stages, submissions
-from modelyard.submissions.status import LIVE, SERVING, Status, change_status
+from modelyard.submissions.status import LIVE
 
 _TICK_SECONDS = 0.25
 
@@ -80,24 +81,20 @@ def _abort(runner: subprocess.Popen[bytes]) -> None:
 
 def settle(installation: Installation, submission_id: str, reason: str) -> None:
     """However the run ended, make the record match and remove all that it started but a deployed model."""
-    stages.close_run(
-        installation.database,
-        submission_id,
-        submissions.load(installation.database, submission_id).run,
-        reason,
-    )
+    database = installation.database
+    stages.close_run(database, submission_id, submissions.load(database, submission_id).run, reason)
+    for use in uses.active(database, submission_id, (Purpose.PROFILE, Purpose.SAFETY)):
+        uses.end(database, submission_id, use.service_name, use.purpose)
     stopping.fail(installation, submission_id, reason)
-    stopping.stop_jobs(installation, submission_id)
-    release_scorers(installation, submission_id, "safety")
 
 
 def stop_local_models(installation: Installation) -> list[str]:
     """Stop every service on this machine, and return the submissions that were live."""
-    reason = "Stopped by `modelyard down`."
-    live = submissions.load_all(installation.database, LIVE)
-    for stored in live:
-        change_status(installation.database, stored.submission_id, Status.INACTIVE, reason, only_from=SERVING)
-        settle(installation, stored.submission_id, reason)
-    for service in installation.serving.list():
-        installation.serving.delete(service.name)
-    return [stored.submission_id for stored in live]
+    reason, database = "Stopped by `modelyard down`.", installation.database
+    live = [stored.submission_id for stored in submissions.load_all(database, LIVE)]
+    for submission_id in {*live, *(use.submission_id for use in uses.active(database))}:
+        stopping.deactivate(installation, submission_id, reason, even_if_protected=True)
+        settle(installation, submission_id, reason)
+    for name in installation.services.unused():
+        installation.services.reconcile(name)
+    return live

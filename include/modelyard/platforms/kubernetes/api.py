@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from modelyard.errors import ModelyardError, NonRetryableError
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.services import GROUP, PLURAL, VERSION
+from modelyard.platforms.kubernetes.inference_services import GROUP, PLURAL, VERSION
 
 PERMISSIONS = {
     ("", "pods"): ("create", "get", "list", "patch", "delete"),

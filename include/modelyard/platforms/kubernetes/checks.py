@@ -1,17 +1,17 @@
 """Whether the cluster would take our pods and services."""
 
-import contextlib
 from collections.abc import Iterator
+
+from kubernetes.client import ApiClient
 
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.findings import Finding, Status
-from modelyard.installation import Installation
-from modelyard.platforms.interface import Owner, Role, ServiceSpec
+from modelyard.platforms.interface import Owner, QuantizeJob, Role, ServiceSpec
 from modelyard.platforms.kubernetes.api import PERMISSIONS
+from modelyard.platforms.kubernetes.inference_services import GROUP, PLURAL, VERSION, inference_service
 from modelyard.platforms.kubernetes.inspector import Inspector
 from modelyard.platforms.kubernetes.jobs import quantize_pod
 from modelyard.platforms.kubernetes.nodes import judge_pool
-from modelyard.platforms.kubernetes.services import GROUP, PLURAL, VERSION, inference_service
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.kubernetes.workloads import GIB
 from modelyard.settings.schema import Settings
@@ -21,22 +21,21 @@ _APPLY = "Apply astro/cluster/namespace.yaml and rbac.yaml."
 _AS_ADMIN = "Run this with an administrator's KUBECONFIG too."
 
 
-def check_cluster(settings: Settings) -> Iterator[Finding]:
-    with contextlib.closing(Installation(settings)) as installation:
-        cluster = Inspector(installation.connections.kubernetes, settings.kubernetes.namespace)
-        where = f"Kubernetes {cluster.version()} at {installation.connections.kubernetes.configuration.host}"
-        user = cluster.user()
-        yield Finding("cluster", Status.OK, f"{where} knows us as {user}.")
-        yield (crd := _check_crd(cluster))
-        yield (permissions := _check_permissions(cluster, user, settings.kubernetes.namespace))
-        yield check_accounts(cluster, settings.kubernetes)
-        if crd.status == permissions.status == Status.OK:
-            yield _check_admission(cluster, settings)
-        if cluster.may("list", "", "nodes", everywhere=True):
-            nodes = cluster.nodes()
-            yield from (judge_pool(settings, target, nodes) for target in settings.pools)
-        else:
-            yield Finding("pools", Status.SKIPPED, "This account may not list nodes.", _AS_ADMIN)
+def check_cluster(client: ApiClient, settings: Settings) -> Iterator[Finding]:
+    cluster = Inspector(client, settings.kubernetes.namespace)
+    where = f"Kubernetes {cluster.version()} at {client.configuration.host}"
+    user = cluster.user()
+    yield Finding("cluster", Status.OK, f"{where} knows us as {user}.")
+    yield (crd := _check_crd(cluster))
+    yield (permissions := _check_permissions(cluster, user, settings.kubernetes.namespace))
+    yield check_accounts(cluster, settings.kubernetes)
+    if crd.status == permissions.status == Status.OK:
+        yield _check_admission(cluster, settings)
+    if cluster.may("list", "", "nodes", everywhere=True):
+        nodes = cluster.nodes()
+        yield from (judge_pool(settings, target, nodes) for target in settings.pools)
+    else:
+        yield Finding("pools", Status.SKIPPED, "This account may not list nodes.", _AS_ADMIN)
 
 
 def _check_crd(cluster: Inspector) -> Finding:
@@ -97,7 +96,7 @@ def _check_admission(cluster: Inspector, settings: Settings) -> Finding:
         gpus = 1 if pool.gpu_resource else 0
         spec = ServiceSpec("doctor", Role.LIVE, owner, target, "s3://doctor/doctor", 1024, GIB, GIB, gpus)
         try:
-            pod = quantize_pod(kubernetes, pool, target=target, owner=owner, arguments=[], source_bytes=GIB)
+            pod = quantize_pod(settings, QuantizeJob(owner, target, ["doctor", spec.model], GIB))
             service = inference_service(spec, kubernetes, pool)
         except BadInput:
             continue  # The check of images has said so.

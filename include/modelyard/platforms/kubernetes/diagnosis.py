@@ -29,7 +29,8 @@ class Outlook(Enum):
     """It may yet start."""
     FAILED = auto()
     """It has failed, and another try may not."""
-    HOPELESS = auto()
+    FATAL = auto()
+    """Another try would fail the same way."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def diagnose(pod: Resource, *, events: Iterable[Resource] = (), log: str = "") -
 def job_failure(
     pod: Resource | None, events: Iterable[Resource], waited_seconds: int
 ) -> ModelyardError | None:
-    """What to raise for a quantize or profile pod that we no longer wait for."""
+    """What to raise for a job's pod that we no longer wait for."""
     if pod is None:
         return ModelyardError(DELETED)
     if not (trouble := diagnose(pod, events=events)):
@@ -70,7 +71,7 @@ def job_failure(
         return (ModelyardError if _GPUS_BUSY.search(trouble.message) else NonRetryableError)(
             f"{trouble.message} It waited {waited_seconds} s (kubernetes.schedule_timeout_seconds)."
         )
-    return (NonRetryableError if trouble.outlook == Outlook.HOPELESS else ModelyardError)(trouble.message)
+    return (NonRetryableError if trouble.outlook == Outlook.FATAL else ModelyardError)(trouble.message)
 
 
 def is_ready(pod: Resource) -> bool:
@@ -116,13 +117,13 @@ def _cannot_start(container: Resource) -> Trouble | None:
         # A registry's outage or rate limit passes, and the kubelet keeps trying.
         lasting = reason in ("InvalidImageName", "ErrImageNeverPull") or _MISSING_IMAGE.search(message)
         return Trouble(
-            Outlook.HOPELESS if lasting else Outlook.WAITING,
+            Outlook.FATAL if lasting else Outlook.WAITING,
             f"The image {container['image']} cannot be pulled ({reason}: {message}). "
             "Check its name in the settings, and the pod template's imagePullSecrets.",
         )
     if reason == "CreateContainerConfigError":
         # A timeout is the kubelet's own cache, which catches up.
-        outlook = Outlook.WAITING if "timed out" in message else Outlook.HOPELESS
+        outlook = Outlook.WAITING if "timed out" in message else Outlook.FATAL
         return Trouble(outlook, f"The container {container['name']} cannot be set up: {message}.")
     return None
 
@@ -135,10 +136,10 @@ def _crash(pod: Resource, container: Resource, log: str) -> Trouble | None:
     runs_again = "running" in state
     crashes = container["restartCount"] + (not runs_again)
     if ended.get("reason") == "OOMKilled":
-        return Trouble(Outlook.HOPELESS, _out_of_memory(pod, container["name"]), crashes)
+        return Trouble(Outlook.FATAL, _out_of_memory(pod, container["name"]), crashes)
     cause = cause_in(log or ended.get("message", ""))
     if ended["exitCode"] == BAD_INPUT_EXIT:
-        return Trouble(Outlook.HOPELESS, cause, crashes, container["name"], runs_again)
+        return Trouble(Outlook.FATAL, cause, crashes, container["name"], runs_again)
     message = f"The container {container['name']} exited with code {ended['exitCode']}: {cause}"
     downloads = container["name"] == "storage-initializer" or label(pod, ROLE) == "scorer"
     if downloads and _NETWORK_FAULT.search(cause):
@@ -158,6 +159,8 @@ def _out_of_memory(pod: Resource, name: str) -> str:
         remedy = f"{pool}.serving_memory_gib"
     elif label(pod, ROLE) == "quantize":
         remedy = f"{pool}.quantizer_memory_gib"
+    elif label(pod, ROLE) == "step":
+        remedy = "its limit in the step's pod_template"
     else:
         remedy = f"its limit in {pool}.pod_template"
     where = f" at its limit of {limit}" if limit else ""
@@ -169,8 +172,8 @@ def _awaited(pod: Resource, events: Iterable[Resource]) -> str:
     if scheduled.get("status") == "False":
         # The rest explains why no other pod can be evicted to make room.
         verdict = re.split(r" (?:no new claims|preemption:)", scheduled.get("message", ""))[0]
-        pool = label(pod, TARGET)
-        return f"The pod is unschedulable: no node of the pool {pool} has {_needs(pod)}. {verdict}"
+        node = f"node of the pool {pool}" if (pool := label(pod, TARGET)) else "node"
+        return f"The pod is unschedulable: no {node} has {_needs(pod)}. {verdict}"
     if scheduled.get("status") != "True":
         return "The pod is waiting for the scheduler."
     for container in pod["status"].get("initContainerStatuses", []):

@@ -4,7 +4,7 @@ from modelyard.errors import BadInput
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.pools import Pool
 
-# `services.py` passes flags that were checked against this version's source. Change the two together.
+# `inference_services.py` passes flags that were checked against this version's source. Change the two together.
 VLLM_VERSION = "v0.35.0"
 
 
@@ -20,7 +20,7 @@ def serving_image(kubernetes: KubernetesSettings, pool: Pool) -> str:
     return pool.serving_image or f"vllm/vllm-openai{'-rocm' if _is_amd(pool) else ''}:{VLLM_VERSION}"
 
 
-def profiler_image(kubernetes: KubernetesSettings) -> str:
+def gateway_image(kubernetes: KubernetesSettings) -> str:
     return _ours(kubernetes, "gateway")  # It has the load generator and the tokenizers, and no torch.
 
 

@@ -6,7 +6,7 @@ from kubernetes import client
 
 from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.api import Api, NotFound
-from modelyard.platforms.kubernetes.services import GROUP, PLURAL, VERSION
+from modelyard.platforms.kubernetes.inference_services import GROUP, PLURAL, VERSION
 
 
 class Inspector(Api):

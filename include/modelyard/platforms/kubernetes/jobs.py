@@ -1,43 +1,84 @@
 """The pods that do one piece of work and end."""
 
-from collections.abc import Sequence
+import base64
+import gzip
+from collections.abc import Iterable
 from enum import StrEnum
 
-from modelyard.platforms.interface import Owner
+from modelyard.errors import BadInput, ModelyardError, NonRetryableError
+from modelyard.platforms.interface import (
+    RECORD_VARIABLE,
+    RESULT_VARIABLE,
+    Job,
+    ProfileJob,
+    QuantizeJob,
+    StepJob,
+)
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.images import profiler_image, quantizer_image
+from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image
 from modelyard.platforms.kubernetes.owners import owner_metadata
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
-from modelyard.platforms.kubernetes.workloads import GIB, hub_token, mebibytes, resources, verbatim, workload
-from modelyard.platforms.pools import Pool
+from modelyard.platforms.kubernetes.workloads import (
+    GIB,
+    UNPRIVILEGED,
+    hub_token,
+    mebibytes,
+    on_pool,
+    resources,
+    verbatim,
+    workload,
+)
+from modelyard.settings.schema import Settings
 from modelyard.submissions.ids import service_name
 
 SCRATCH = "/scratch"
+
+FILES_CONTAINER = "files"
+"""A step's sidecar. It writes the record before the step starts, and prints the result when it has ended."""
+_FILES = "/modelyard"
+_END_OF_RESULT = "END"
+_FILES_SCRIPT = f"""
+cd {_FILES}
+trap 'test ! -e result.json || head -c "$0" result.json > copy || exit 0
+      touch copy; base64 copy; echo {_END_OF_RESULT}; exit 0' TERM
+printf %s "$@" | base64 -d | gunzip > partial && mv partial record.json
+sleep 2147483647 & wait
+"""
+_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB in one argument,
+_RECORD_BYTES = 1_000_000  # and etcd 1.5 MiB in one object.
 
 
 class JobRole(StrEnum):
     QUANTIZE = "quantize"
     PROFILE = "profile"
+    STEP = "step"
 
 
-def quantize_pod(
-    kubernetes: KubernetesSettings,
-    pool: Pool,
-    *,
-    target: str,
-    owner: Owner,
-    arguments: Sequence[str],
-    source_bytes: int,
-) -> Resource:
+def job_pod(settings: Settings, job: Job) -> Resource:
+    match job:
+        case QuantizeJob():
+            return quantize_pod(settings, job)
+        case ProfileJob():
+            return profile_pod(settings, job)
+        case StepJob():
+            return step_pod(settings.kubernetes, job)
+
+
+def quantize_pod(settings: Settings, job: QuantizeJob) -> Resource:
     """It takes one GPU, however many will serve: the quantizer holds a layer at a time."""
+    if not (destination := job.arguments[1]).startswith("s3://"):
+        raise BadInput(
+            f"Pods cannot write to {destination}. Set artifacts_url to an s3:// prefix, and submit again."
+        )
+    kubernetes, pool = settings.kubernetes, settings.pool(job.target)
     # With less scratch than this, a check or a calibration downloads the source a second time.
-    scratch = 1.3 * source_bytes + GIB
+    scratch = 1.3 * job.source_bytes + GIB
     # What a memory-backed volume holds counts against the container's limit.
-    memory = (pool.quantizer_memory_gib or 0) * GIB or scratch + 4 * GIB + source_bytes / 8
+    memory = (pool.quantizer_memory_gib or 0) * GIB or scratch + 4 * GIB + job.source_bytes / 8
     container = {
         "image": quantizer_image(kubernetes, pool),
         "command": ["python", "-m", "quantizer"],
-        "args": verbatim([*arguments, "--scratch", SCRATCH]),
+        "args": verbatim([*job.arguments, "--scratch", SCRATCH]),
         "env": [hub_token(kubernetes), {"name": "HF_HOME", "value": f"{SCRATCH}/hub"}],
         "resources": resources(pool, gpus=1, memory=memory),
         "volumeMounts": [{"name": "scratch", "mountPath": SCRATCH}],
@@ -46,59 +87,114 @@ def quantize_pod(
         "activeDeadlineSeconds": kubernetes.quantize_deadline_seconds,
         "volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": mebibytes(scratch)}}],
     }
-    return _job(kubernetes, pool, JobRole.QUANTIZE, target, owner, spec, container)
+    return _pod_with_s3(settings, JobRole.QUANTIZE, job, spec, container)
 
 
-def profile_pod(
-    kubernetes: KubernetesSettings,
-    pool: Pool,
-    *,
-    target: str,
-    owner: Owner,
-    job: str,
-    service: str,
-    seconds: float,
-) -> Resource:
-    """`job` is the sweep's one argument, and `seconds` the longest that it may take."""
+def profile_pod(settings: Settings, job: ProfileJob) -> Resource:
     container = {
-        "image": profiler_image(kubernetes),
+        "image": gateway_image(settings.kubernetes),
         "command": ["python", "-m", "modelyard.profiling"],
-        "args": verbatim([job]),
+        "args": verbatim([job.argument]),
         # No limit on its CPU time: a throttled client would be taken for a slow server.
         "resources": {"requests": {"cpu": "1", "memory": "2Gi"}, "limits": {"memory": "2Gi"}},
     }
     beside_the_service = {
-        "labelSelector": {"matchLabels": {"serving.kserve.io/inferenceservice": service}},
+        "labelSelector": {"matchLabels": {"serving.kserve.io/inferenceservice": job.service}},
         "topologyKey": "kubernetes.io/hostname",
     }
     preferences = [{"weight": 100, "podAffinityTerm": beside_the_service}]
     spec = {
-        "activeDeadlineSeconds": int(seconds) + kubernetes.schedule_timeout_seconds,
+        "activeDeadlineSeconds": int(job.seconds) + settings.kubernetes.schedule_timeout_seconds,
         "affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},
     }
-    return _job(kubernetes, pool, JobRole.PROFILE, target, owner, spec, container)
+    return _pod_with_s3(settings, JobRole.PROFILE, job, spec, container)
 
 
-def _job(
+def step_pod(kubernetes: KubernetesSettings, job: StepJob) -> Resource:
+    """It gets no GPU and none of our secrets, unless its own template asks for them."""
+    mounts = [{"name": "modelyard", "mountPath": _FILES}]
+    files = {
+        "name": FILES_CONTAINER,
+        "image": gateway_image(kubernetes),
+        "command": ["sh", "-c", *verbatim([_FILES_SCRIPT]), str(job.max_result_bytes + 1)],
+        "args": _as_arguments(job.record),
+        "restartPolicy": "Always",
+        "startupProbe": {
+            "exec": {"command": ["test", "-f", f"{_FILES}/record.json"]},
+            "periodSeconds": 1,
+            "failureThreshold": 60,
+        },
+        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}},
+        "securityContext": UNPRIVILEGED,
+        "volumeMounts": mounts,
+    }
+    container = {
+        "image": job.image,
+        "command": verbatim(job.command),
+        "env": [
+            {"name": RECORD_VARIABLE, "value": f"{_FILES}/record.json"},
+            {"name": RESULT_VARIABLE, "value": f"{_FILES}/result.json"},
+        ],
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "volumeMounts": mounts,
+    }
+    spec = {
+        "activeDeadlineSeconds": int(job.seconds) + 1,
+        "initContainers": [files],
+        "volumes": [{"name": "modelyard", "emptyDir": {}}],
+    }
+    layers, metadata = (
+        [kubernetes.pod_template, job.pod_template],
+        owner_metadata(job.owner, JobRole.STEP, None),
+    )
+    return _pod(kubernetes, f"step-{job.name}-{job.owner.submission_id}", layers, metadata, spec, container)
+
+
+def step_result(files_log: str) -> bytes:
+    """What the step wrote, from its sidecar's log."""
+    *lines, last = files_log.split() or [""]
+    if last != _END_OF_RESULT:
+        raise ModelyardError(
+            f"Its result cannot be read. Leave the file readable by all. {files_log[-200:]}".strip()
+        )
+    return base64.b64decode("".join(lines))
+
+
+def _as_arguments(record: str) -> list[str]:
+    """Encoded, so that neither Kubernetes nor the shell reads anything into a user's text."""
+    encoded = base64.b64encode(gzip.compress(record.encode(), mtime=0)).decode()
+    if len(encoded) > _RECORD_BYTES:
+        raise NonRetryableError("The record is too large for a pod. Write this step as a function.")
+    return [encoded[start : start + _ARGUMENT_BYTES] for start in range(0, len(encoded), _ARGUMENT_BYTES)]
+
+
+def _pod_with_s3(
+    settings: Settings, role: JobRole, job: QuantizeJob | ProfileJob, spec: Resource, container: Resource
+) -> Resource:
+    kubernetes = settings.kubernetes
+    container = container | {"envFrom": [{"secretRef": {"name": kubernetes.s3_secret, "optional": True}}]}
+    return _pod(
+        kubernetes,
+        f"{role}-{job.target}-{job.owner.submission_id}",
+        on_pool(kubernetes, settings.pool(job.target)),
+        owner_metadata(job.owner, role, job.target),
+        spec | {"serviceAccountName": kubernetes.job_service_account},
+        container,
+    )
+
+
+def _pod(
     kubernetes: KubernetesSettings,
-    pool: Pool,
-    role: JobRole,
-    target: str,
-    owner: Owner,
+    name: str,
+    layers: Iterable[Resource],
+    metadata: Resource,
     spec: Resource,
     container: Resource,
 ) -> Resource:
-    spec = spec | {
-        "restartPolicy": "Never",  # Airflow retries, so that each try has a log and a backoff.
-        "serviceAccountName": kubernetes.job_service_account,
-        "terminationGracePeriodSeconds": 5,
-    }
-    container = container | {
-        "env": [*container.get("env", []), {"name": "PYTHONUNBUFFERED", "value": "1"}],
-        "envFrom": [{"secretRef": {"name": kubernetes.s3_secret, "optional": True}}],
-    }
-    pod = workload(kubernetes, pool, owner_metadata(owner, role, target), spec, container)
+    # Airflow retries, so that each try has a log and a backoff.
+    spec = spec | {"restartPolicy": "Never", "terminationGracePeriodSeconds": 5}
+    container = container | {"env": [*container.get("env", []), {"name": "PYTHONUNBUFFERED", "value": "1"}]}
+    pod = workload(layers, metadata, spec, container)
     # The pod operator adds a suffix of its own for each try.
-    name = service_name(f"{role}-{target}-{owner.submission_id}")
-    metadata = {"name": name, "namespace": kubernetes.namespace} | pod["metadata"]
+    metadata = {"name": service_name(name), "namespace": kubernetes.namespace} | pod["metadata"]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kubernetes.client import ApiClient
@@ -12,9 +13,9 @@ from modelyard.platforms.interface import Role, Service, ServiceSpec, ServiceSta
 from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.api import Api
 from modelyard.platforms.kubernetes.diagnosis import Trouble, diagnose
+from modelyard.platforms.kubernetes.inference_services import FINGERPRINT, GROUP, inference_service
 from modelyard.platforms.kubernetes.owners import INSTALLATION, ROLE, TARGET, label, owner_of, selector
 from modelyard.platforms.kubernetes.readiness import judge
-from modelyard.platforms.kubernetes.services import FINGERPRINT, GROUP, inference_service
 
 if TYPE_CHECKING:
     from modelyard.settings.schema import Settings
@@ -24,6 +25,8 @@ LOG_LINES = 300
 
 
 class KServe:
+    poll_seconds = 2.0
+
     def __init__(
         self, client: ApiClient, settings: "Settings", installation: str, headers: Mapping[str, str]
     ) -> None:
@@ -33,8 +36,9 @@ class KServe:
         self._headers = headers
 
     def create(self, spec: ServiceSpec) -> None:
+        spec = replace(spec, target=self._settings.scorer_target(spec.target or self._settings.reward_target))
         wanted = inference_service(spec, self._settings.kubernetes, self._settings.pool(spec.target))
-        found = self._outlast_deletion(spec.name)
+        found = self._wait_for_deletion(spec.name)
         if found and not self._is_ours(found):
             raise NonRetryableError(
                 f"The InferenceService {spec.name} exists and is not this installation's. "
@@ -53,8 +57,10 @@ class KServe:
             state, detail = State.STARTING, "KServe has not given the service an address yet."
         return ServiceStatus(state, detail, endpoint, self._gpu_counts(service), container["image"])
 
-    def endpoint_in_cluster(self, name: str) -> Endpoint:
-        """For a pod, whichever way the workers go. It needs no credentials."""
+    def is_lost(self, name: str) -> bool:
+        return not self._find(name)  # Kubernetes restarts a crashed server by itself.
+
+    def endpoint_for_jobs(self, name: str) -> Endpoint:
         service = self._find(name)
         if not (service and (endpoint := self._endpoint(service, external=False))):
             raise ModelyardError(f"The service {name} is not running. Clear the task that deploys it.")
@@ -68,20 +74,20 @@ class KServe:
         return [
             Service(service["metadata"]["name"], Role(service["metadata"]["labels"][ROLE]), owner_of(service))
             for service in self._api.services(selector(self._installation, *Role))
-            if not _is_going(service)
+            if not _is_being_deleted(service)
         ]
 
     def _find(self, name: str) -> Resource | None:
         service = self._api.service(name)
-        return service if service and self._is_ours(service) and not _is_going(service) else None
+        return service if service and self._is_ours(service) and not _is_being_deleted(service) else None
 
     def _is_ours(self, service: Resource) -> bool:
         return label(service, INSTALLATION) == self._installation
 
-    def _outlast_deletion(self, name: str) -> Resource | None:
+    def _wait_for_deletion(self, name: str) -> Resource | None:
         """Whatever is applied to a service that is being deleted goes with it."""
         deadline = time.monotonic() + DELETION_SECONDS
-        while (service := self._api.service(name)) and _is_going(service):
+        while (service := self._api.service(name)) and _is_being_deleted(service):
             if time.monotonic() > deadline:
                 raise ModelyardError(
                     f"The old InferenceService {name} is still being deleted after {DELETION_SECONDS} s. "
@@ -112,5 +118,5 @@ class KServe:
         return {pool.gpu_name: int(limits.get(pool.gpu_resource, 1))}
 
 
-def _is_going(service: Resource) -> bool:
+def _is_being_deleted(service: Resource) -> bool:
     return "deletionTimestamp" in service["metadata"]

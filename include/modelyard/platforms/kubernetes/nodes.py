@@ -2,13 +2,13 @@
 
 from modelyard.findings import Finding, Status
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.workloads import workload
+from modelyard.platforms.kubernetes.workloads import on_pool, workload
 from modelyard.settings.schema import Settings
 
 
 def judge_pool(settings: Settings, target: str, nodes: list[Resource]) -> Finding:
     name, pool = f"pool {target}", settings.pool(target)
-    spec = workload(settings.kubernetes, pool, {}, {}, {"resources": {}})["spec"]
+    spec = workload(on_pool(settings.kubernetes, pool), {}, {}, {"resources": {}})["spec"]
     selector = spec.get("nodeSelector", {})
     needed = target in (*settings.default_targets, settings.reward_target, settings.family_friendly.target)
     matching = [node for node in nodes if selector.items() <= node["metadata"].get("labels", {}).items()]

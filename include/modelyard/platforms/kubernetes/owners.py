@@ -1,4 +1,4 @@
-"""The labels and annotations that say whose an object is. The reaper trusts nothing else."""
+"""The labels and annotations that say whose an object is."""
 
 from modelyard.platforms.interface import Owner
 from modelyard.platforms.kubernetes import Resource
@@ -12,7 +12,7 @@ DAG = "modelyard/dag"
 RUN = "modelyard/run"
 
 
-def owner_metadata(owner: Owner, role: str, target: str) -> Resource:
+def owner_metadata(owner: Owner, role: str, target: str | None) -> Resource:
     labels = {
         "app.kubernetes.io/managed-by": "modelyard",
         INSTALLATION: owner.installation,

@@ -1,33 +1,28 @@
-"""The quantize and profile pods of an installation, as the reaper sees them."""
+"""The pods of an installation's jobs. Airflow's pod operator starts them, so that a task can defer."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from kubernetes.client import ApiClient
-
-from modelyard.platforms.interface import Owner
+from modelyard.errors import NonRetryableError
+from modelyard.platforms.interface import Owner, QuantizeJob, StepJob
 from modelyard.platforms.kubernetes.api import Api
 from modelyard.platforms.kubernetes.jobs import JobRole
 from modelyard.platforms.kubernetes.owners import owner_of, selector
 
-if TYPE_CHECKING:
-    from modelyard.settings.schema import Settings
-
-
-@dataclass(frozen=True)
-class OwnedPod:
-    name: str
-    owner: Owner
-
 
 class Pods:
-    def __init__(self, client: ApiClient, settings: "Settings", installation: str) -> None:
-        self._api = Api(client, settings.kubernetes.namespace)
+    def __init__(self, api: Api, installation: str) -> None:
+        self._api = api
         # By role too: a service's pods have its labels, and go when it does.
         self._selector = selector(installation, *JobRole)
 
-    def list(self) -> list[OwnedPod]:
-        return [OwnedPod(pod["metadata"]["name"], owner_of(pod)) for pod in self._api.pods(self._selector)]
+    def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
+        raise NonRetryableError(
+            f"{job.owner.submission_id} was submitted on `local`, and the platform is now `kubernetes`. "
+            "Submit it again."
+        )
+
+    def list(self) -> dict[str, Owner]:
+        return {pod["metadata"]["name"]: owner_of(pod) for pod in self._api.pods(self._selector)}
 
     def delete(self, name: str) -> None:
         self._api.delete_pod(name)

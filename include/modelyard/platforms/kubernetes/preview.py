@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
-from modelyard.installation import Installation
-from modelyard.pipeline import quantize, services
+from modelyard.artifacts.jobs import quantize_job
+from modelyard.connections import Connections
 from modelyard.platforms.interface import Owner, Role
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.services import inference_service
+from modelyard.platforms.kubernetes.inference_services import inference_service
+from modelyard.platforms.kubernetes.jobs import quantize_pod
+from modelyard.services.specs import model_spec
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
 from modelyard.submissions.intake import sizing
@@ -32,7 +34,7 @@ def preview(settings: Settings, given: Submission, version: int) -> tuple[list[R
     settings, notes = _with_examples(settings)
     if _can_read(submission):
         # The reward model is shared, so its service is no part of this submission's objects.
-        pins = pin(Installation(settings), submission.model_copy(update={"reward_model": LOGPROB}))
+        pins = pin(settings, Connections(settings), submission.model_copy(update={"reward_model": LOGPROB}))
     else:
         pins = guess_pins(submission)
         notes.append(
@@ -71,13 +73,13 @@ def _objects(settings: Settings, submission: Submission, pins: Pins, version: in
         sizing.place(settings, pins, submission.quantization, params, t) for t in submission.targets
     ]
     for placement in placements:
-        yield quantize.pod(settings, quantize.describe(settings, submission, pins, placement, owner))
+        yield quantize_pod(settings, quantize_job(settings, submission, pins, placement, owner))
 
     name, lasting = ids.service_name(submission_id), Owner(owner.installation, submission_id)
-    specs = [services.describe(name, Role.LIVE, lasting, pins, params, placements[0])]
+    specs = [model_spec(name, Role.LIVE, lasting, pins, params, placements[0])]
     for placement in placements:
         name = ids.temporary_name("profiler", submission_id, placement.target, *run)
-        specs.append(services.describe(name, Role.PROFILER, owner, pins, params, placement))
+        specs.append(model_spec(name, Role.PROFILER, owner, pins, params, placement))
     for spec in specs:
         yield inference_service(spec, settings.kubernetes, settings.pool(spec.target))
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from modelyard.platforms.interface import State
 from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.diagnosis import Outlook, Trouble, cause_in, condition, diagnose, is_ready
+from modelyard.platforms.kubernetes.inference_services import FINGERPRINT
 from modelyard.platforms.kubernetes.owners import label
-from modelyard.platforms.kubernetes.services import FINGERPRINT
 
 CRASH_LOOP = 2  # One crash may be the network's fault.
 
@@ -38,7 +38,7 @@ def judge(
     elif current:
         troubles = [trouble for pod in current if (trouble := examine(pod))]
         for trouble in troubles:
-            if trouble.outlook == Outlook.HOPELESS or trouble.crashes >= CRASH_LOOP:
+            if trouble.outlook == Outlook.FATAL or trouble.crashes >= CRASH_LOOP:
                 return State.FAILED, trouble.message
         return State.STARTING, troubles[0].message if troubles else "The server is loading the model."
     return State.STARTING, _awaited_from_kserve(service)

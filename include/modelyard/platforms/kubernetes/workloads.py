@@ -1,4 +1,4 @@
-"""What all our pods have in common: their place, their user and the site's template."""
+"""What all our pods have in common: their place, their user and the team's template."""
 
 import math
 from collections.abc import Iterable
@@ -11,6 +11,28 @@ from modelyard.platforms.pools import Pool
 GIB = 2**30
 # The one unprivileged user that vLLM's image is prepared for.
 USER_ID, GROUP_ID = 2000, 0
+UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+
+_CONTAINER_DEFAULTS = {
+    "name": MAIN_CONTAINER,
+    # An image may have no account for our user, and torch and the Hub's client ask for a name and a home.
+    "env": [{"name": "HOME", "value": "/tmp"}, {"name": "USER", "value": "modelyard"}],
+    "securityContext": UNPRIVILEGED,
+    "terminationMessagePolicy": "FallbackToLogsOnError",
+}
+_DEFAULTS = {
+    "spec": {
+        "containers": [_CONTAINER_DEFAULTS],
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,  # A Service named vllm would set VLLM_PORT, which stops vLLM.
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER_ID,
+            "runAsGroup": GROUP_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+}
 
 
 def verbatim(texts: Iterable[str]) -> list[str]:
@@ -35,12 +57,10 @@ def hub_token(kubernetes: KubernetesSettings) -> Resource:
     return {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": reference}}
 
 
-def workload(
-    kubernetes: KubernetesSettings, pool: Pool, metadata: Resource, spec: Resource, container: Resource
-) -> Resource:
+def workload(layers: Iterable[Resource], metadata: Resource, spec: Resource, container: Resource) -> Resource:
     """A pod's `metadata` and `spec`. Templates may change all but the metadata given here."""
     pod = {"metadata": metadata, "spec": spec | {"containers": [{"name": MAIN_CONTAINER} | container]}}
-    for layer in (_house_rules(pool), kubernetes.pod_template, pool.pod_template, {"metadata": metadata}):
+    for layer in (_DEFAULTS, *layers, {"metadata": metadata}):
         pod = overlay(pod, layer)
     # In TOML it is natural to write `cpu = 2`, and Kubernetes' client takes text alone.
     for amounts in pod["spec"]["containers"][0]["resources"].values():
@@ -49,26 +69,12 @@ def workload(
     return pod
 
 
-def _house_rules(pool: Pool) -> Resource:
-    container = {
-        "name": MAIN_CONTAINER,
-        # An image may have no account for our user, and torch and the Hub's client ask for a name and a home.
-        "env": [{"name": "HOME", "value": "/tmp"}, {"name": "USER", "value": "modelyard"}],
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }
+def on_pool(kubernetes: KubernetesSettings, pool: Pool) -> list[Resource]:
+    """The layers that put a pod on a pool's nodes."""
     gpu_taint = {"key": pool.gpu_resource, "operator": "Exists", "effect": "NoSchedule"}
     spec = {
-        "containers": [container],
         "nodeSelector": pool.node_selector,
         "tolerations": [gpu_taint, *pool.tolerations] if pool.gpu_resource else pool.tolerations,
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,  # A Service named vllm would set VLLM_PORT, which stops vLLM.
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": USER_ID,
-            "runAsGroup": GROUP_ID,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
     }
-    return {"spec": {key: value for key, value in spec.items() if value not in ({}, [])}}
+    placement = {"spec": {key: value for key, value in spec.items() if value}}
+    return [placement, kubernetes.pod_template, pool.pod_template]

@@ -1,8 +1,9 @@
 """Look up everything that could move under a submission, from configs and tensor headers alone."""
 
 from modelyard.chat.tokenizer import VOCABULARIES
+from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
-from modelyard.installation import Installation
+from modelyard.settings.schema import Settings
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.intake.admission import LOGPROB, reward_model
 from modelyard.submissions.intake.roots import require_allowed
@@ -13,25 +14,21 @@ from quantizer.inspection import ModelFacts, inspect_model
 from quantizer.quality.calibration import read_calibration
 
 
-def pin(installation: Installation, submission: Submission) -> Pins:
+def pin(settings: Settings, connections: Connections, submission: Submission) -> Pins:
     repo, calibration = submission.model_repo, submission.calibration
     with from_quantizer():
         facts = inspect_model(
             repo,
             submission.revision,
-            s3_client=installation.connections.s3_for(repo),
-            token=installation.connections.hub_token,
-            admit_base=lambda base: require_allowed(
-                "The adapter's base", base, installation.settings.allowed_roots
-            ),
+            s3_client=connections.s3_for(repo),
+            token=connections.hub_token,
+            admit_base=lambda base: require_allowed("The adapter's base", base, settings.allowed_roots),
         )
         _require_tokenizer(submission, facts)
         for target in submission.targets:
-            facts.size_under(sizing.scheme_for(submission.quantization, installation.settings.pool(target)))
+            facts.size_under(sizing.scheme_for(submission.quantization, settings.pool(target)))
         text = (
-            read_calibration(calibration, s3_client=installation.connections.s3_for(calibration))
-            if calibration
-            else None
+            read_calibration(calibration, s3_client=connections.s3_for(calibration)) if calibration else None
         )
     config = inner if isinstance(inner := facts.config.get("text_config"), dict) else facts.config
     params = submission.generation_params
@@ -52,7 +49,7 @@ def pin(installation: Installation, submission: Submission) -> Pins:
         key_value_heads=sizing.key_value_heads(config),
         row_groups=facts.row_groups,
         cache_bytes_per_token=sizing.cache_bytes_per_token(config),
-        reward=_pin_reward(installation, submission.reward_model),
+        reward=_pin_reward(settings, connections, submission.reward_model),
     )
 
 
@@ -66,15 +63,16 @@ def _require_tokenizer(submission: Submission, facts: ModelFacts) -> None:
         raise BadInput(f"formatter: {repo} has no chat template. Choose another preset, or give templates.")
 
 
-def _pin_reward(installation: Installation, given: str) -> Scorer | str:
-    name, revision = reward_model(given, installation.settings)
-    if name == LOGPROB or name in installation.settings.reward_endpoints:
+def _pin_reward(settings: Settings, connections: Connections, given: str) -> Scorer | str:
+    name, revision = reward_model(given, settings)
+    if name == LOGPROB or name in settings.reward_endpoints:
         return name
     return inspect_scorer(
-        installation,
+        settings,
+        connections,
         name,
         "classify",
-        installation.settings.reward_target,
+        settings.reward_target,
         field="reward_model",
         revision=revision,
     )

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
-from modelyard.installation import Installation
+from modelyard.settings.schema import Settings
 from modelyard.submissions.intake.sizing import longest_context
 from modelyard.submissions.locations import is_hub_repo
 from modelyard.submissions.submissions import Scorer
@@ -16,7 +17,8 @@ NOT_IN_VLLM = ("bart", "deberta", "deberta-v2")
 
 
 def inspect_scorer(
-    installation: Installation,
+    settings: Settings,
+    connections: Connections,
     location: str,
     task: Literal["generate", "classify"],
     target: str | None,
@@ -29,8 +31,8 @@ def inspect_scorer(
             repo = open_repo(
                 location,
                 revision,
-                s3_client=installation.connections.s3_for(location),
-                token=installation.connections.hub_token,
+                s3_client=connections.s3_for(location),
+                token=connections.hub_token,
             )
             tensors = repo.read_tensors().values()
     except BadInput as error:
@@ -39,8 +41,8 @@ def inspect_scorer(
     if task == "classify" and not architecture.endswith("ForSequenceClassification"):
         raise BadInput(f"{field}: {location} is a {architecture}. Name a sequence classifier.")
     model_type = str(repo.config.get("model_type"))
-    target = installation.settings.scorer_target(target)
-    pool = installation.settings.serving_pool(target)
+    target = settings.scorer_target(target)
+    pool = settings.serving_pool(target)
     if model_type in NOT_IN_VLLM and pool.gpu_resource and not pool.serving_image:
         raise BadInput(
             f"{field}: {location} is a {architecture}, which vLLM on {target} cannot load. Name another model, "

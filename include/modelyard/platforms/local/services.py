@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,22 +16,17 @@ import psutil
 
 from modelyard import __version__
 from modelyard.children import end, find, last_error
+from modelyard.connections import Connections
 from modelyard.endpoint import Endpoint
 from modelyard.platforms.interface import Owner, Role, Service, ServiceSpec, ServiceStatus, State
-from quantizer.stores import Store
 
 
 class Processes:
-    def __init__(
-        self,
-        folder: Path,
-        installation: str,
-        open_store: Callable[[str], Store],
-        hub_environment: Callable[[], dict[str, str]],
-    ) -> None:
-        self._root = folder / installation
-        self._open_store = open_store
-        self._hub_environment = hub_environment
+    poll_seconds = 0.2
+
+    def __init__(self, folder: Path, connections: Connections) -> None:
+        self._root = folder
+        self._connections = connections
 
     def create(self, spec: ServiceSpec) -> None:
         folder = self._root / spec.name
@@ -65,7 +60,7 @@ class Processes:
                     stdout=log,
                     stderr=log,
                     cwd=folder,
-                    env=os.environ | (self._hub_environment() if spec.revision else {}),
+                    env=os.environ | (self._connections.hub_environment() if spec.revision else {}),
                     start_new_session=True,
                 )
             (folder / "service.tmp").write_text(json.dumps(described | {"pid": engine.pid}))
@@ -85,6 +80,12 @@ class Processes:
         endpoint = Endpoint(f"http://127.0.0.1:{port}", name)
         return ServiceStatus(State.READY, "", endpoint, {"CPU": 1}, f"modelyard-engine {__version__}")
 
+    def is_lost(self, name: str) -> bool:
+        return not _engine(self._root / name)
+
+    def endpoint_for_jobs(self, name: str) -> Endpoint:
+        return self.status(name).require_endpoint()
+
     def delete(self, name: str) -> None:
         with self._locked():
             _remove(self._root / name)
@@ -100,7 +101,7 @@ class Processes:
     def _on_disk(self, model: str, folder: Path) -> str:
         if not model.startswith("s3://"):
             return model
-        store = self._open_store(model)
+        store = self._connections.store(model)
         (folder / "model").mkdir()
         for name, file in store.list(recursive=False).items():
             store.download(file, folder / "model" / name)

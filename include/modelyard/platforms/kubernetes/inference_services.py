@@ -11,7 +11,15 @@ from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.images import serving_image
 from modelyard.platforms.kubernetes.owners import owner_metadata
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
-from modelyard.platforms.kubernetes.workloads import GIB, hub_token, mebibytes, resources, verbatim, workload
+from modelyard.platforms.kubernetes.workloads import (
+    GIB,
+    hub_token,
+    mebibytes,
+    on_pool,
+    resources,
+    verbatim,
+    workload,
+)
 from modelyard.platforms.pools import Pool
 
 GROUP, VERSION, PLURAL = "serving.kserve.io", "v1beta1", "inferenceservices"
@@ -50,7 +58,7 @@ def _render(spec: ServiceSpec, kubernetes: KubernetesSettings, pool: Pool) -> Re
         # PyTorch's processes talk through /dev/shm, which has 64 MB unless it is a volume.
         "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
     }
-    pod = workload(kubernetes, pool, metadata, predictor, _container(spec, kubernetes, pool))
+    pod = workload(on_pool(kubernetes, pool), metadata, predictor, _container(spec, kubernetes, pool))
     pod["spec"]["containers"][0]["name"] = CONTAINER
     return {
         "apiVersion": f"{GROUP}/{VERSION}",

@@ -1,0 +1,90 @@
+"""The pipeline's graph. Each submission's DAG and `modelyard_operate` are both built from it."""
+
+from dataclasses import dataclass
+
+from airflow.sdk import TaskGroup, TriggerRule, chain
+
+from modelyard.orchestration.operators import (
+    DeleteProfilerOperator,
+    DeployedOperator,
+    DeployOperator,
+    FamilyFriendlyOperator,
+    FinishOperator,
+    ProfileOperator,
+    QuantizeOperator,
+    RenderOperator,
+    ReserveProfilerOperator,
+    StepOperator,
+    StressCheckOperator,
+)
+from modelyard.orchestration.sensors import GpuCapacitySensor, InferenceServiceSensor
+from modelyard.orchestration.stage import StageOperator
+from modelyard.steps.settings import When
+from modelyard.submissions.shapes import Shape, TargetShape
+
+
+def pipeline(shape: Shape, finish: FinishOperator, *, serving_targets: int = 1) -> None:
+    """Only the first targets' artifacts come before `render`, so that another pool delays only its own profile."""
+    jobs, pool = job_operators(shape), shape.load_pool
+    quantize = {
+        target: jobs.quantize(target=target.name, pool=target.airflow_pool) for target in shape.targets
+    }
+    deployed = DeployedOperator()
+
+    chain(
+        list(quantize.values())[:serving_targets],
+        RenderOperator(),
+        GpuCapacitySensor(),
+        DeployOperator(),
+        InferenceServiceSensor(),
+        StressCheckOperator(pool=pool),
+        *steps(shape, "before_deployed"),
+        deployed,
+        [FamilyFriendlyOperator(pool=pool), *steps(shape, "after_deployed")],
+        finish,
+    )
+    for target in shape.targets:
+        reserve, delete = profile(shape, target)
+        [deployed, quantize[target]] >> reserve
+        [quantize[target], delete] >> finish
+
+
+def profile(shape: Shape, target: TargetShape) -> tuple[StageOperator, StageOperator]:
+    """The group's first and last task."""
+    with TaskGroup(f"profile_{target.name}", tooltip=f"A load test on {target.name}"):
+        reserve, delete = (
+            ReserveProfilerOperator(target=target.name),
+            DeleteProfilerOperator(target=target.name),
+        )
+        sweep = job_operators(shape).profile(
+            target=target.name, pool=target.airflow_pool, trigger_rule=TriggerRule.ALL_SUCCESS
+        )
+        reserve >> sweep >> delete.as_teardown(setups=reserve, on_failure_fail_dagrun=True)
+    return reserve, delete
+
+
+def steps(shape: Shape, when: When) -> list[StepOperator]:
+    container_step = job_operators(shape).container_step
+    return [
+        (container_step if step.image else StepOperator)(step=step, pool=shape.load_pool)
+        for step in shape.steps
+        if step.when == when
+    ]
+
+
+@dataclass(frozen=True)
+class JobOperators:
+    """The operators that run a pod on `kubernetes`, and work inside their task on `local`."""
+
+    quantize: type[QuantizeOperator] = QuantizeOperator
+    profile: type[ProfileOperator] = ProfileOperator
+    container_step: type[StepOperator] = StepOperator
+
+
+def job_operators(shape: Shape) -> JobOperators:
+    if shape.platform == "local":
+        return JobOperators()
+    from modelyard.orchestration import pods  # The Kubernetes provider takes seconds to import.
+
+    sweep = pods.ProfilePodOperator if shape.profile_in_pod else ProfileOperator
+    return JobOperators(pods.QuantizePodOperator, sweep, pods.StepPodOperator)

@@ -1,0 +1,40 @@
+"""Open the model to users, once every check before it has passed."""
+
+from typing import Any
+
+from modelyard.db.database import Database
+from modelyard.errors import NonRetryableError
+from modelyard.installation import Installation
+from modelyard.measure.stress import stress_rounds
+from modelyard.pipeline.deploy import deploy_and_wait
+from modelyard.submissions import stages
+from modelyard.submissions.ownership import owner_of
+from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.status import SERVING, Status, change_status, lock_status
+from modelyard.submissions.submissions import StoredSubmission
+
+
+def deployed(installation: Installation, task: TaskRun) -> dict[str, Any]:
+    database, submission_id = installation.database, task.submission_id
+    stored = deploy_and_wait(installation, task)
+    _require_checks(database, task, stored)
+    with database.write(lock=submission_id) as connection:
+        if owner_of(connection, submission_id) == task.run:
+            reason = "Passed the stress check."
+            change_status(connection, submission_id, Status.DEPLOYED, reason, only_from=[Status.PENDING])
+        status = lock_status(connection, submission_id)
+    if status not in SERVING:
+        raise NonRetryableError(f"{submission_id} became {status} while it was being deployed.")
+    return {"status": status.value, "endpoint": stored.endpoint}
+
+
+def _require_checks(database: Database, task: TaskRun, stored: StoredSubmission) -> None:
+    """By our own rows, since anybody can mark a task successful in Airflow."""
+    if not stress_rounds.has_passed(database, task):
+        raise NonRetryableError(f"{task.submission_id} has not passed its stress check. Clear stress_check.")
+    passed = stages.succeeded(database, task.submission_id, task.run)
+    for step in stored.steps if stored.status == Status.PENDING else ():
+        if step.when == "before_deployed" and step.stage not in passed:
+            raise NonRetryableError(
+                f"{task.submission_id} has not passed the step {step.name}. Clear {step.stage}, or redeploy."
+            )

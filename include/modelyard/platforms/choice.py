@@ -1,0 +1,20 @@
+"""The platform that the settings name."""
+
+from collections.abc import Callable
+
+from modelyard.connections import Connections
+from modelyard.platforms.interface import Platform
+from modelyard.settings.schema import Settings
+
+
+def open_platform(
+    settings: Settings, connections: Connections, installation_id: Callable[[], str]
+) -> Platform:
+    """The id is asked for only when needed, so that `doctor` can check a platform without the database."""
+    if settings.platform == "local":
+        from modelyard.platforms.local.platform import LocalPlatform
+
+        return LocalPlatform(settings, connections, installation_id)
+    from modelyard.platforms.kubernetes.platform import KubernetesPlatform
+
+    return KubernetesPlatform(settings, connections, installation_id)

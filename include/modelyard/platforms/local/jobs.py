@@ -1,0 +1,91 @@
+"""Jobs on `local`: the command that a pod would run, as a child of the task."""
+
+import collections
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from modelyard.children import descendants, end, last_error
+from modelyard.connections import Connections
+from modelyard.errors import BadInput, ModelyardError
+from modelyard.platforms.interface import RECORD_VARIABLE, RESULT_VARIABLE, Owner, QuantizeJob, StepJob
+
+log = logging.getLogger(__name__)
+
+
+class ChildProcesses:
+    def __init__(self, connections: Connections) -> None:
+        self._connections = connections
+
+    def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
+        if isinstance(job, StepJob):
+            return _run_step(job, on_line)
+        environment = os.environ | self._connections.hub_environment()
+        if self._connections.s3_for(*job.arguments):
+            environment |= self._connections.s3_environment()
+        status, tail = _run([sys.executable, "-P", "-m", "quantizer", *job.arguments], environment, on_line)
+        if status:
+            cause = last_error(tail) or f"The quantizer exited with status {status}. Did memory run out?"
+            raise (BadInput if status == 2 else ModelyardError)(cause)
+        return b""
+
+    def list(self) -> dict[str, Owner]:
+        return {}
+
+    def delete(self, name: str) -> None:
+        """No job is listed: each ends with its task."""
+
+
+def _run_step(job: StepJob, on_line: Callable[[], None]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="modelyard-step-") as folder:
+        record, result = Path(folder, "record.json"), Path(folder, "result.json")
+        record.write_text(job.record, encoding="utf-8")
+        result.touch()
+        files = {RECORD_VARIABLE: str(record), RESULT_VARIABLE: str(result)}
+        try:
+            status, tail = _run(job.command, os.environ | files, on_line)
+        except OSError as error:
+            raise BadInput(
+                f"Cannot run {job.command[0]}: {error.strerror}. On `local` a step's command runs on this "
+                "machine, without its image."
+            ) from None
+        if status:
+            said = last_error(tail) or next(
+                filter(None, map(str.strip, reversed(tail))), "it printed nothing."
+            )
+            raise ModelyardError(f"The command exited with code {status}: {said}")
+        with result.open("rb") as file:
+            return file.read(job.max_result_bytes + 1)
+
+
+def _run(
+    command: Sequence[str], environment: Mapping[str, str], on_line: Callable[[], None]
+) -> tuple[int, Sequence[str]]:
+    """Return the exit status and the last lines of output."""
+    tail: collections.deque[str] = collections.deque(maxlen=20)
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    ) as child:
+        try:
+            for line in child.stdout or ():
+                log.info("%s", line.rstrip())
+                tail.append(line)
+                on_line()
+            child.wait()
+        except BaseException:
+            process = psutil.Process(child.pid)
+            end([process, *descendants(process)])
+            raise
+    return child.returncode, tail

@@ -1,0 +1,111 @@
+"""Make the services that run match their rows, and wait for them."""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from modelyard.artifacts.files import require_manifest
+from modelyard.connections import Connections
+from modelyard.db.database import Database
+from modelyard.db.deletions import delete_unless_used, wait_for_deletions
+from modelyard.errors import ModelyardError, NonRetryableError
+from modelyard.platforms.interface import Role, ServiceSpec, ServiceStatus, Serving, State
+from modelyard.services import uses
+from modelyard.services.uses import Purpose
+from modelyard.submissions.stages import TaskRun
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """The state of whichever of some services is furthest from ready."""
+
+    state: State
+    detail: str
+    statuses: Sequence[ServiceStatus] = ()
+    """Of each service, in the order in which they were named."""
+
+    @property
+    def settled(self) -> bool:
+        return self.state != State.STARTING
+
+    def require_ready(self, waited_seconds: float) -> None:
+        if self.state == State.STARTING:
+            raise NonRetryableError(
+                f"Not ready after {waited_seconds:g} s (ready_timeout_seconds). {self.detail}"
+            )
+        if self.state == State.FAILED:
+            raise NonRetryableError(self.detail)
+        if self.state == State.ABSENT:
+            raise ModelyardError(f"{self.detail} Something deleted it while it started.")
+
+
+@dataclass(frozen=True)
+class Services:
+    database: Database
+    running: Serving
+    connections: Connections
+
+    def reconcile(self, name: str, *, update: bool = False) -> bool:
+        """Start the service if it has a user and is lost, or delete it if it has none. True if it did either.
+
+        Only with `update` is a running service changed to match its row, since that restarts it.
+        """
+        started = False
+        if (spec := uses.wanted_spec(self.database, name)) is not None:
+            wait_for_deletions(self.database, name)
+            if started := update or self.running.is_lost(name):
+                if spec.role != Role.SCORER:
+                    require_manifest(self.connections, spec.model)
+                self.running.create(spec)
+        # After a start too, since its last user may have left meanwhile.
+        delete = partial(self.running.delete, name)
+        return delete_unless_used(self.database, name, uses.is_used(name), delete) or started
+
+    def use(self, task: TaskRun, purpose: Purpose, spec: ServiceSpec) -> None:
+        """Have the service run for the task's submission. Does not wait."""
+        uses.begin(self.database, task, purpose, spec)
+        self.reconcile(spec.name, update=True)
+
+    def release(self, submission_id: str, purpose: Purpose, name: str) -> None:
+        uses.end(self.database, submission_id, name, purpose)
+        if uses.wanted_spec(self.database, name) is None:
+            self.reconcile(name)
+
+    def unused(self) -> list[str]:
+        """Those that run for nobody. They are listed first, so each one's row has been written by now."""
+        running = [service.name for service in self.running.list()]
+        return sorted(set(running).difference(use.service_name for use in uses.active(self.database)))
+
+    def for_chat(self, submission_id: str) -> list[str]:
+        """The model's service, and then its reward model's."""
+        return [use.service_name for use in uses.active(self.database, submission_id, uses.FOR_CHAT)]
+
+    def readiness(self, names: Iterable[str]) -> Readiness:
+        """Once all are ready, their rows say where they answer."""
+        worst_first = (State.FAILED, State.ABSENT, State.STARTING, State.READY)
+        statuses = {name: self.running.status(name) for name in names}
+        if not statuses:
+            return Readiness(State.ABSENT, "It has no service.")
+        name, worst = min(statuses.items(), key=lambda item: worst_first.index(item[1].state))
+        if worst.state == State.READY:
+            for each, status in statuses.items():
+                uses.set_url(self.database, each, status.require_endpoint().url)
+        detail = f"Service {name} is {worst.state}. {worst.detail}".strip()
+        return Readiness(worst.state, detail, list(statuses.values()))
+
+    def wait(self, names: Sequence[str], seconds: float) -> Readiness:
+        deadline, logged = time.monotonic() + seconds, ""
+        while not (found := self.readiness(names)).settled and time.monotonic() < deadline:
+            if found.detail != logged:
+                log.info("%s", logged := found.detail)
+            time.sleep(self.running.poll_seconds)
+        return found
+
+    def require_ready(self, names: Sequence[str], seconds: float) -> Sequence[ServiceStatus]:
+        found = self.wait(names, seconds)
+        found.require_ready(seconds)
+        return found.statuses

@@ -1,0 +1,115 @@
+"""The rows of services, and of who uses each. A service is wanted while one of its uses has not ended."""
+
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from modelyard.db.database import Database
+from modelyard.db.tables import now, service_uses, services
+from modelyard.platforms.interface import ServiceSpec
+from modelyard.submissions.stages import TaskRun, run_columns
+from modelyard.submissions.status import LIVE, Status, WrongStatus, lock_status
+from modelyard.submissions.submissions import Run
+
+_LOCK = "services"
+_SPEC = TypeAdapter(ServiceSpec)
+_ACTIVE = service_uses.c.ended_at.is_(None)
+
+
+class Purpose(StrEnum):
+    MODEL = "model"
+    REWARD = "reward"
+    SAFETY = "safety"
+    PROFILE = "profile"
+
+
+FOR_CHAT = (Purpose.MODEL, Purpose.REWARD)
+"""These last while the submission is live. The others end with the task, or else the run, that began them."""
+
+
+@dataclass(frozen=True)
+class Use:
+    submission_id: str
+    purpose: Purpose
+    run: Run
+    service_name: str
+    url: str | None
+    """Once the service has been ready."""
+
+
+def begin(database: Database, task: TaskRun, purpose: Purpose, spec: ServiceSpec) -> None:
+    """Called before the service is started, so that it never runs without a row."""
+    ours = (
+        _ACTIVE & (service_uses.c.submission_id == task.submission_id) & (service_uses.c.purpose == purpose)
+    )
+    same = service_uses.c.service_name == spec.name
+    with database.write(lock=_LOCK) as connection:
+        status = lock_status(connection, task.submission_id)
+        if status == Status.TORNDOWN or (status not in LIVE and purpose != Purpose.PROFILE):
+            raise WrongStatus(f"{task.submission_id} became {status} before its service was started.")
+        row = {"spec": asdict(spec)} | (
+            {} if connection.scalar(sa.select(is_used(spec.name))) else {"url": None}
+        )
+        if not connection.execute(services.update().filter_by(name=spec.name).values(row)).rowcount:
+            connection.execute(services.insert().values(name=spec.name, **row))
+        if purpose != Purpose.PROFILE:  # Several profiles may run at once, but it has one model of each kind.
+            connection.execute(service_uses.update().where(ours, ~same).values(ended_at=now()))
+        if not connection.execute(service_uses.update().where(ours, same).values(run_columns(task))).rowcount:
+            new = {"purpose": purpose, "service_name": spec.name, "started_at": now()}
+            connection.execute(service_uses.insert().values(run_columns(task) | new))
+
+
+def end(database: Database, submission_id: str, service_name: str, purpose: Purpose) -> None:
+    this = service_uses.update().filter_by(
+        submission_id=submission_id, service_name=service_name, purpose=purpose
+    )
+    with database.write(lock=submission_id) as connection:
+        connection.execute(this.where(_ACTIVE).values(ended_at=now()))
+
+
+def active(
+    database: Database, submission_id: str | None = None, purposes: Collection[Purpose] = tuple(Purpose)
+) -> list[Use]:
+    """A model's own service comes before its reward model's."""
+    query = (
+        sa.select(service_uses, services.c.url)
+        .join_from(service_uses, services)
+        .where(_ACTIVE, service_uses.c.purpose.in_(purposes))
+    )
+    if submission_id:
+        query = query.where(service_uses.c.submission_id == submission_id)
+    with database.read() as connection:
+        return [
+            Use(
+                row.submission_id,
+                Purpose(row.purpose),
+                Run(row.dag_id, row.run_id),
+                row.service_name,
+                row.url,
+            )
+            for row in connection.execute(query.order_by(service_uses.c.purpose))
+        ]
+
+
+def ever_used_by(database: Database, submission_id: str) -> set[str]:
+    query = sa.select(service_uses.c.service_name).filter_by(submission_id=submission_id)
+    with database.read() as connection:
+        return set(connection.scalars(query))
+
+
+def is_used(service_name: str) -> sa.ColumnElement[bool]:
+    return sa.exists().where(service_uses.c.service_name == service_name, _ACTIVE)
+
+
+def wanted_spec(database: Database, name: str) -> ServiceSpec | None:
+    with database.read() as connection:
+        spec = connection.scalar(sa.select(services.c.spec).where(services.c.name == name, is_used(name)))
+    return _SPEC.validate_python(spec) if spec else None
+
+
+def set_url(database: Database, name: str, url: str) -> None:
+    with database.write(lock=_LOCK) as connection:
+        connection.execute(services.update().filter_by(name=name).values(url=url))

@@ -1,0 +1,1 @@
+"""A team's own steps: functions or containers that run before or after `deployed`."""

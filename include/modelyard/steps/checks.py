@@ -1,0 +1,25 @@
+"""The steps' part of `modelyard doctor`."""
+
+from collections.abc import Iterable, Iterator
+
+from modelyard.errors import BadInput
+from modelyard.findings import Finding, Status
+from modelyard.steps.functions import load_function
+from modelyard.steps.settings import Step
+
+
+def check_steps(steps: Iterable[Step]) -> Iterator[Finding]:
+    for step in steps:
+        try:
+            if step.function:
+                load_function(step.function)
+        except BadInput as error:
+            remedy = "Until then this step fails for every submission."
+            yield Finding("steps", Status.FAILED, f"{step.name}: {error}", remedy)
+        else:
+            what = (
+                f"{step.function} can be imported"
+                if step.function
+                else f"{step.image} is named, but not pulled"
+            )
+            yield Finding("steps", Status.OK, f"{step.name}: {what}.")

@@ -13,6 +13,7 @@ HALF = {"sender": "User", "message": "x" * (MAX_CHARACTERS // 2)}
         ({"history": []}, "Did you mean 'chat_history'?"),
         ({"chat_history": [{"sender": "User"}]}, "chat_history.0.message: is required"),
         ({"bot_name": "Sam", "user_name": "Sam"}, "are the same"),
+        ({"bot_name": "Sam", "user_name": "sam\n"}, "are the same"),
         ({"memory": "x", "chat_history": [HALF, HALF]}, "the limit is 262,144"),
         ({"chat_history": [{"sender": "User", "message": ""}] * (MAX_MESSAGES + 1)}, "at most 2000"),
         ({"memory": "half of a pair \ud83d"}, "memory"),

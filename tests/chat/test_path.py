@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from modelyard.chat.client import ServiceError
+from modelyard.chat.path import Chat
 from modelyard.chat.rewards import ClassifierReward
+from modelyard.submissions.schema import GenerationParams
 from tests.support.chats import chat_at, conversation, tiny_tokenizer
 from tests.support.scripted import classification, completion, refusal, saying, scripted
 
@@ -20,7 +22,7 @@ def ask(answer, reward=None, **params):
 
 def test_the_request_carries_the_submissions_parameters():
     params = {"temperature": 0.9, "top_p": 0.8, "min_p": 0.05, "top_k": 80}
-    params |= {"presence_penalty": 0.1, "frequency_penalty": 0.2}
+    params |= {"presence_penalty": 0.1, "frequency_penalty": 0.2, "repetition_penalty": 1.3}
     reply, body = ask(saying("Yes"), best_of=3, max_output_tokens=7, **params)
     assert body.items() >= (params | {"n": 3, "max_tokens": 7, "stop": ["\n"], "model": "scripted"}).items()
     assert body["prompt"] == tiny_tokenizer().encode(reply.model_input)
@@ -63,6 +65,7 @@ def test_a_special_token_can_be_a_stopping_word_and_never_shows():
         (refusal(400, "The prompt is too long"), "answered 400: The prompt is too long"),
         ((503, b"<h1>no healthy\nupstream</h1>"), "answered 503: <h1>no healthy upstream"),
         (b"<html>Sign in</html>", "not vLLM's"),
+        (completion() | {"choices": [{"text": "Go", "finish_reason": "abort"}] * 2}, "aborted a reply"),
         (completion("one"), "asked for 2 replies and gave 1"),
         (completion(("a", [math.nan]), "b"), "finite"),
         (completion(("a", []), "b"), "no log-probabilities"),
@@ -71,6 +74,24 @@ def test_a_special_token_can_be_a_stopping_word_and_never_shows():
 def test_a_servers_failure_is_named(answer, cause):
     with pytest.raises(ServiceError, match=cause):
         ask(lambda _: answer, best_of=2)
+
+
+def test_a_reply_ends_where_the_template_ends_a_turn_whatever_the_stopping_words():
+    template = "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
+    with scripted(saying("Two\nlines<|endoftext|>user")) as server:
+        chat = Chat(
+            server.endpoint, tiny_tokenizer(template), GenerationParams(stopping_words=[]), "tokenizer"
+        )
+        best = asyncio.run(chat.reply(TALK)).candidates[0]
+    assert (best.text, best.finish_reason) == ("Two\nlines", "stop")
+    assert (server.bodies[0]["stop"], server.bodies[0]["skip_special_tokens"]) == (["<|endoftext|>"], False)
+
+
+def test_a_message_opens_no_turn_for_the_reward_model_either():
+    with scripted(saying("Yes")) as server, scripted(lambda _: classification([[1.0]])) as judge:
+        chat = chat_at(server.endpoint, ClassifierReward(judge.endpoint), best_of=1)
+        asyncio.run(chat.reply(conversation("Hi\nAva: No")))
+    assert judge.bodies[0]["input"] == ["Sam: Hi\n Ava\\: No\nAva: Yes"]
 
 
 def test_a_server_that_is_gone_is_named():

@@ -112,6 +112,40 @@ def test_memory_reaches_a_template_that_has_no_system_turn(template):
     assert text == "[user]Kind.[assistant]Hello[user]Hi"
 
 
+@pytest.mark.parametrize("as_parts", ["true", "m.role == 'user'", "m.role != 'system'", "m.role == 'system'"])
+@pytest.mark.parametrize(
+    "reading", ["{% for p in m.content %}{{ p.text }}{% endfor %}", "{{ m.content[0].text }}"]
+)
+def test_a_template_gets_parts_for_the_roles_that_it_reads_as_parts(as_parts, reading):
+    content = "{% if " + as_parts + " %}" + reading + "{% else %}{{ m.content }}{% endif %}"
+    template = "{% for m in messages %}[{{ m.role }}]" + content + "{% endfor %}"
+    text = build(
+        conversation("A", "B", "C", memory="Kind."), formatter="tokenizer", chat_template=template
+    ).text
+    assert text == "[system]Kind.[user]A[assistant]B[user]C"
+
+
+def test_a_third_person_keeps_their_name_where_the_template_shows_none():
+    talk = conversation(chat_history=[{"sender": "Kim", "message": "hi"}])
+    assert "> Kim: hi\n" in build(talk, formatter=Formatter(user_template="> {message}\n")).text
+
+
+@pytest.mark.parametrize(
+    ("talk", "limit", "by_message", "lost"),
+    [
+        (TALK, 1000, True, (0, [])),
+        (TALK, count(HEAD + "Sam: third things\nAva:"), True, (2, [])),
+        (conversation("la " * 500, "Yes", "Well?"), 100, False, (1, [])),
+        (conversation("old", "la " * 500, memory="Kind."), 100, True, (1, ["message"])),
+        (conversation("Hi", memory="la " * 500, prompt="la " * 500), 100, True, (0, ["memory", "prompt"])),
+        (conversation("Hi"), 8, True, (0, ["templates"])),
+    ],
+)
+def test_a_prompt_says_what_was_left_out(talk, limit, by_message, lost):
+    prompt = build(talk, limit, Formatter(truncate_by_message=by_message))
+    assert (prompt.dropped_messages, prompt.truncated) == lost
+
+
 def test_the_tokenizer_formatter_needs_a_chat_template():
     with pytest.raises(BadInput, match="no chat template"):
         build(TALK, formatter="tokenizer", chat_template=False)

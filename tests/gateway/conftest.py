@@ -22,7 +22,7 @@ def server():
 
 @pytest.fixture
 def model(installation, server):
-    return deployed(installation, server.endpoint, generation_params=PARAMS)
+    return deployed(installation, server.endpoint, generation_params=PARAMS, formatter="default")
 
 
 @pytest.fixture

@@ -28,6 +28,11 @@ def test_the_chat_route_returns_input_output_and_candidates(http, model):
     assert [each["score"] for each in reply["candidates"]] == [-1, -1]
 
 
+def test_the_chat_route_says_what_it_cut(http, model):
+    reply = chat(http, model, json={"memory": "Kind. " * 500, "chat_history": HI["chat_history"] * 3}).json()
+    assert (reply["dropped_messages"], reply["truncated"]) == (2, ["memory"])
+
+
 @pytest.mark.parametrize("header", ["", "Bearer", "Bearer ne", "Basic new", "Bearer é".encode("latin-1")])
 def test_every_route_but_health_needs_a_key(http, header):
     open_routes = {

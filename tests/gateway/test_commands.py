@@ -43,6 +43,12 @@ def test_chat_prints_one_reply_as_json_for_an_option_or_standard_input(run, mode
     assert json.loads(run("chat", model, "--json", "--memory", "Kind.", input="Hi\n")) == reply
 
 
+def test_chat_says_what_was_cut(installation, model, monkeypatch):
+    monkeypatch.setattr(Installation, "load", lambda: installation)
+    result = CliRunner().invoke(app, ["chat", model, "--memory", "Kind. " * 500, "-m", "Hi"])
+    assert "max_input_tokens: memory." in result.stderr
+
+
 def test_chat_names_what_is_missing(run, model):
     with pytest.raises(BadInput, match="no message"):
         run("chat", model, "--json")

@@ -90,3 +90,7 @@ def test_a_bad_leaderboard_query_is_named(http):
     for query in ("sort=pins", "limit=501", "search=%00", "status=up", "colour=red"):
         response = http.get(f"/api/leaderboard?{query}")
         assert (response.status_code, query.partition("=")[0] in response.json()["detail"]) == (422, True)
+
+
+def test_a_pair_says_when_a_model_could_not_read_the_whole_message(http, speakers):
+    assert http.post("/api/battles", json=conversation("la " * 500).model_dump()).json()["truncated"] is True

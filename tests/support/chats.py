@@ -13,8 +13,8 @@ from tests.support.models import write_tokenizer
 
 
 @functools.cache
-def tiny_tokenizer(chat_template=True, adds=None):
-    """`adds` is a post-processor's template, such as "<|im_start|> $A"."""
+def tiny_tokenizer(chat_template=True, adds=None, added=()):
+    """`adds` is a post-processor's template, such as "<|im_start|> $A". `added` tokens are not special."""
     from tokenizers import Tokenizer, processors
 
     with tempfile.TemporaryDirectory() as name:
@@ -28,6 +28,10 @@ def tiny_tokenizer(chat_template=True, adds=None):
             backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
             special = [("<|im_start|>", 1), ("<|im_end|>", 2)]
             backend.post_processor = processors.TemplateProcessing(single=adds, special_tokens=special)
+            backend.save(str(folder / "tokenizer.json"))
+        if added:
+            backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            backend.add_tokens(list(added))
             backend.save(str(folder / "tokenizer.json"))
         return load_tokenizer(folder)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
+from modelyard.chat.reasoning import split_reasoning
 from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.typed import explain
@@ -84,10 +85,11 @@ class _ChatCompletion(BaseModel):
 
 
 async def answer_to(endpoint: Endpoint, turns: list[tuple[str, str]], **options: object) -> str:
-    """From OpenAI's chat API. Each turn is a role and its text."""
+    """From OpenAI's chat API. Each turn is a role and its text. Any reasoning is left out."""
     body = {"messages": [{"role": role, "content": text} for role, text in turns]} | options
     completion = await post(endpoint, "/v1/chat/completions", body, _ChatCompletion)
-    return completion.choices[0].message.content or ""
+    text = completion.choices[0].message.content or ""
+    return text[split_reasoning(text).reply_start :]
 
 
 class _Classified(BaseModel):

@@ -1,9 +1,10 @@
 """A conversation and its reply. These are also the JSON of the chat routes."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from modelyard.chat.special import without_breaks
 from modelyard.typed import Typed, fold
 
 MAX_MESSAGES = 2_000
@@ -12,6 +13,16 @@ MAX_BYTES = 4 * 2**20  # As JSON: room for the longest one with every character 
 
 Name = Annotated[str, Field(min_length=1, max_length=128)]
 Text = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+Part = Literal["memory", "prompt", "message", "templates"]
+
+
+def one_line(name: str) -> str:
+    return " ".join(without_breaks(name).split())
+
+
+def _key(name: str) -> str:
+    """The same for names that a model could not tell apart."""
+    return fold(one_line(name))
 
 
 class Message(Typed):
@@ -28,7 +39,7 @@ class Conversation(Typed):
 
     @model_validator(mode="after")
     def _check_as_a_whole(self) -> Self:
-        if self.bot_name == self.user_name:
+        if _key(self.bot_name) == _key(self.user_name):
             raise ValueError("bot_name and user_name are the same, so no sender is clear. Change one.")
         size = len(self.memory) + len(self.prompt) + sum(len(turn.message) for turn in self.chat_history)
         if size > MAX_CHARACTERS:
@@ -38,16 +49,25 @@ class Conversation(Typed):
             )
         return self
 
+    @property
+    def instructions(self) -> str:
+        return "\n\n".join(filter(None, (self.memory.strip(), self.prompt.strip())))
+
     def speaker(self, message: Message) -> str:
         """The sender's name. The two that we know also go by their roles, and in any case."""
         if message.sender in (self.bot_name, self.user_name):
             return message.sender
         roles = {"bot": self.bot_name, "assistant": self.bot_name, "user": self.user_name}
-        names = {fold(name): name for name in (self.bot_name, self.user_name)}
-        return (roles | names).get(fold(message.sender), message.sender)
+        names = {_key(name): name for name in (self.bot_name, self.user_name)}
+        return (roles | names).get(_key(message.sender), message.sender)
 
     def is_from_bot(self, message: Message) -> bool:
         return self.speaker(message) == self.bot_name
+
+    def attributed(self, message: Message) -> str:
+        """Its text for a template that shows no names: a third person's starts with their name."""
+        name = self.speaker(message)
+        return message.message if name in (self.bot_name, self.user_name) else f"{name}: {message.message}"
 
     def followed_by(self, sender: str, text: str) -> Self:
         history = [*self.chat_history, Message(sender=sender, message=text)]
@@ -66,3 +86,6 @@ class Reply(BaseModel):
     candidates: list[Candidate] = Field(description="Best first, and empty ones last.")
     input_tokens: int
     output_tokens: int = Field(description="Of all candidates together.")
+    reasoning: str = Field(description="What the model reasoned before the chosen reply, if anything.")
+    dropped_messages: int = Field(description="Old messages that did not fit, wholly or in part.")
+    truncated: list[Part] = Field(description="What else was cut to fit. `message` is the newest one.")

@@ -4,9 +4,10 @@ import asyncio
 from typing import TYPE_CHECKING, Literal
 
 from modelyard.chat.conversation import Candidate, Conversation, Reply
+from modelyard.chat.layout import Layout
 from modelyard.chat.prompt import PromptBuilder
 from modelyard.chat.rewards import LogprobReward, Reward
-from modelyard.chat.sampling import sample
+from modelyard.chat.sampling import Stops, sample
 from modelyard.endpoint import Endpoint
 from modelyard.submissions.formatter import Formatter
 from modelyard.submissions.schema import GenerationParams
@@ -31,22 +32,45 @@ class Chat:
         self._prompts = PromptBuilder(tokenizer, formatter)
         self._reward = reward or LogprobReward()
 
-    async def reply(self, conversation: Conversation, params: GenerationParams | None = None) -> Reply:
-        """Raises `ServiceError` when a server fails, and `BadInput` when no prompt can be made."""
+    @property
+    def layout(self) -> Layout:
+        return self._prompts.layout
+
+    async def reply(
+        self,
+        conversation: Conversation,
+        params: GenerationParams | None = None,
+        *,
+        truncate: bool = True,
+        seed: int | None = None,
+    ) -> Reply:
+        """Raises `ServiceError` when a server fails, and `BadInput` when no prompt can be made.
+
+        Without `truncate`, what would cut the instructions or the newest message is refused.
+        """
         params = params or self.generation_params
-        prompt = await asyncio.to_thread(self._prompts.build, conversation, params.max_input_tokens)
-        samples, used = await sample(self.endpoint, prompt.tokens, params, self._prompts.special.pattern)
+        prompt = await asyncio.to_thread(
+            self._prompts.build, conversation, params.max_input_tokens, truncate=truncate
+        )
+        words = self.layout.stopping_words if params.stopping_words is None else params.stopping_words
+        stops = Stops(words, self.layout.end_tags, self._prompts.special.pattern)
+        samples, used = await sample(self.endpoint, prompt, params, stops, seed)
         scores = await self._reward.score(prompt.conversation, samples)
-        candidates = [
-            Candidate(text=each.text, score=score, finish_reason=each.finish_reason)
-            for each, score in zip(samples, scores, strict=True)
-        ]
         # Stopping at once is often the likeliest thing to say, and never the best.
-        candidates.sort(key=lambda candidate: (bool(candidate.text), candidate.score), reverse=True)
+        ranked = sorted(
+            zip(samples, scores, strict=True), key=lambda pair: (bool(pair[0].text), pair[1]), reverse=True
+        )
+        best = ranked[0][0]
         return Reply(
             model_input=prompt.text,
-            model_output=candidates[0].text,
-            candidates=candidates,
+            model_output=best.text,
+            candidates=[
+                Candidate(text=each.text, score=score, finish_reason=each.finish_reason)
+                for each, score in ranked
+            ],
             input_tokens=len(prompt.tokens),
             output_tokens=used,
+            reasoning=best.reasoning,
+            dropped_messages=prompt.dropped_messages,
+            truncated=prompt.truncated,
         )

@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from modelyard.chat.conversation import Conversation, Message
+from modelyard.chat.reasoning import TAGS
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -14,22 +14,19 @@ TOKEN_BREAK = "\uffff"  # A noncharacter: Unicode keeps it for a program's own u
 class SpecialTokens:
     """`escape` puts a break inside each special token's text, and `encode` lets no token span a break."""
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", template: str = "") -> None:
+        """Reasoning tags count too, as do added tokens that `template` uses: not all are marked special."""
         self._tokenizer = tokenizer
-        spellings = {token.content for token in tokenizer.added_tokens_decoder.values() if token.special}
+        used = template + "".join([*TAGS, *TAGS.values()])
+        spellings = {
+            token.content
+            for token in tokenizer.added_tokens_decoder.values()
+            if token.special or (re.fullmatch(r"[^\w\s].+", token.content) and token.content in used)
+        }
         self.pattern = re.compile("|".join(map(re.escape, sorted(spellings, reverse=True))) or "(?!)")
 
     def escape(self, text: str) -> str:
         return self.pattern.sub(lambda found: found[0][0] + TOKEN_BREAK + found[0][1:], without_breaks(text))
-
-    def escape_all(self, conversation: Conversation) -> Conversation:
-        texts = conversation.model_dump(exclude={"chat_history"})
-        history = [
-            Message.model_construct(sender=self.escape(turn.sender), message=self.escape(turn.message))
-            for turn in conversation.chat_history
-        ]
-        escaped = {name: self.escape(text) for name, text in texts.items()}
-        return conversation.model_copy(update=escaped | {"chat_history": history})
 
     def encode(self, text: str) -> list[int]:
         pieces = self._tokenizer(text.split(TOKEN_BREAK), add_special_tokens=False, verbose=False)

@@ -1,102 +1,104 @@
-"""A whole conversation as text, by a formatter's templates or by the model's own chat template."""
+"""A conversation as text, by the model's own chat template."""
 
-import io
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Collection
+from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jinja2 import TemplateError
 
 from modelyard.chat.conversation import Conversation
+from modelyard.chat.layout import ANSWER, MEMORY, QUESTION
+from modelyard.chat.reasoning import skip_reasoning
+from modelyard.chat.rendering import MAX_PROMPT_CHARACTERS, TooLong
 from modelyard.errors import BadInput
-from modelyard.submissions.formatter import Formatter, fill
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
-MAX_PROMPT_CHARACTERS = 1 << 20
-"""A template may repeat a text for each message, and tokenizing takes hundreds of bytes a character."""
-
 Turn = tuple[str, str]
+"""A role and its text."""
+
+_OPENING = [("system", MEMORY), ("user", QUESTION)]
+_EXCHANGE = [("user", QUESTION), ("assistant", ANSWER)]
 
 
-class TooLong(BadInput):
-    def __init__(self) -> None:
-        super().__init__(
-            f"The template makes more than the limit of {MAX_PROMPT_CHARACTERS:,} characters. Fix it."
-        )
+class ChatTemplate:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", *, system_turn: bool = True) -> None:
+        """Without `system_turn`, the memory and the prompt open the user's first turn."""
+        self._tokenizer = tokenizer
+        self._system_turn = system_turn
 
+    @property
+    def source(self) -> str:
+        return str(self._tokenizer.chat_template)
 
-def by_formatter(conversation: Conversation, formatter: Formatter) -> str:
-    text = io.StringIO()
-    for part in _filled(conversation, formatter):
-        if text.tell() + len(part) > MAX_PROMPT_CHARACTERS:
+    def render(self, conversation: Conversation, *, to_answer: bool = True) -> str:
+        system = conversation.instructions
+        turns = [
+            ("assistant" if conversation.is_from_bot(turn) else "user", conversation.attributed(turn))
+            for turn in conversation.chat_history
+        ]
+        if self._system_turn and (not system or self._shows_system):
+            as_given = ([("system", system)] if system else []) + (turns or [("user", "")])
+            with contextlib.suppress(TemplateFailed):
+                text = self.apply(as_given, to_answer=to_answer)
+                if all(said.strip() in text for _, said in as_given):
+                    return text
+        # Some templates refuse a system turn, some drop it silently, and many want the user to speak first.
+        return self.apply(_alternating(system, turns), to_answer=to_answer)
+
+    def apply(self, turns: list[Turn], *, to_answer: bool) -> str:
+        text = self._run(turns, self._roles_with_parts, to_answer)
+        return skip_reasoning(text) if to_answer else text
+
+    @cached_property
+    def _roles_with_parts(self) -> set[str]:
+        """Some templates read `content` as a list of parts, and make an empty turn of a string."""
+        # Of equals the first wins: a template that wants a string would print a list, brackets and all.
+        forms: list[set[str]] = [set(), {"user"}, {"assistant"}, {"user", "assistant"}]
+        roles = max(forms, key=lambda form: self._count_shown(_EXCHANGE, form))
+        return max([roles, roles | {"system"}], key=lambda form: self._count_shown(_OPENING, form))
+
+    @cached_property
+    def _shows_system(self) -> bool:
+        return self._count_shown(_OPENING, self._roles_with_parts) == len(_OPENING)
+
+    def _count_shown(self, turns: list[Turn], roles_with_parts: Collection[str]) -> int:
+        try:
+            text = self._run(turns, roles_with_parts, to_answer=False)
+        except TemplateFailed:
+            return -1
+        return sum(said in text for _, said in turns)
+
+    def _run(self, turns: list[Turn], roles_with_parts: Collection[str], to_answer: bool) -> str:
+        """The one place where a model's template runs."""
+        messages = [
+            {"role": role, "content": [{"type": "text", "text": said}] if role in roles_with_parts else said}
+            for role, said in turns
+        ]
+        try:
+            text = self._tokenizer.apply_chat_template(
+                messages,  # type: ignore[arg-type]
+                tokenize=False,
+                add_generation_prompt=to_answer,
+                enable_thinking=False,
+            )
+        except TemplateError as error:
+            raise TemplateFailed(f"The model's chat template refuses this conversation: {error}") from None
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise TemplateFailed(f"The model's chat template is broken ({error!r:.200}). Fix it.") from None
+        if len(text) > MAX_PROMPT_CHARACTERS:
             raise TooLong
-        text.write(part)
-    return text.getvalue()
+        return str(text)
 
 
-def _filled(conversation: Conversation, formatter: Formatter) -> Iterator[str]:
-    values = conversation.model_dump(exclude={"chat_history"})
-    yield fill(formatter.memory_template, values)
-    yield fill(formatter.prompt_template, values)
-    for turn in conversation.chat_history:
-        said = values | {"message": turn.message}
-        if conversation.is_from_bot(turn):
-            yield fill(formatter.bot_template, said)
-        else:
-            yield fill(formatter.user_template, said | {"user_name": conversation.speaker(turn)})
-    yield fill(formatter.response_template, values)
+class TemplateFailed(BadInput):
+    pass
 
 
-def by_chat_template(conversation: Conversation, tokenizer: "PreTrainedTokenizerBase") -> str:
-    system, turns = system_text(conversation), role_turns(conversation)
-    try:
-        opening = [("system", system)] if system else []
-        text = apply_template(tokenizer, opening + (turns or [("user", "")]), to_answer=True)
-        if system in text:
-            return text
-    except TooLong:
-        raise
-    except BadInput:
-        pass
-    # Some templates refuse a system turn, some drop it silently, and many want the user to speak first.
-    return apply_template(tokenizer, strictly_alternating(system, turns), to_answer=True)
-
-
-def system_text(conversation: Conversation) -> str:
-    return "\n\n".join(filter(None, (conversation.memory.strip(), conversation.prompt.strip())))
-
-
-def role_turns(conversation: Conversation) -> list[Turn]:
-    turns = []
-    for turn in conversation.chat_history:
-        name = conversation.speaker(turn)
-        is_guest = name not in (conversation.bot_name, conversation.user_name)
-        role = "assistant" if name == conversation.bot_name else "user"
-        turns.append((role, f"{name}: {turn.message}" if is_guest else turn.message))
-    return turns
-
-
-def strictly_alternating(system: str, turns: list[Turn]) -> list[Turn]:
-    """The form that every chat template takes: the user first, then alternating, and no system turn."""
+def _alternating(system: str, turns: list[Turn]) -> list[Turn]:
+    """The form that every chat template takes: the user first, alternating roles, and no system turn."""
     runs = groupby([("user", system), *turns], key=lambda turn: turn[0])
     return [(role, "\n\n".join(text for _, text in run if text)) for role, run in runs]
-
-
-def apply_template(
-    tokenizer: "PreTrainedTokenizerBase", turns: list[tuple[str, Any]], *, to_answer: bool
-) -> str:
-    messages = [{"role": role, "content": content} for role, content in turns]
-    try:
-        # A reply has a few dozen tokens, which a reasoning model would spend before it began.
-        text = tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=to_answer, enable_thinking=False
-        )
-    except TemplateError as error:
-        raise BadInput(f"The model's chat template refuses this conversation: {error}") from None
-    except Exception as error:  # A template is a program, and fails as one does.
-        raise BadInput(f"The model's chat template is broken ({error!r:.200}). Fix it.") from None
-    if len(text) > MAX_PROMPT_CHARACTERS:
-        raise TooLong
-    return str(text)

@@ -2,9 +2,11 @@
 
 import fnmatch
 import functools
+import json
 import os
 import tempfile
 import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -54,9 +56,11 @@ def load_tokenizer(
 def _load(source: _Source) -> "PreTrainedTokenizerBase":
     location = source.location
     if "://" in location:
-        with tempfile.TemporaryDirectory(prefix="modelyard-tokenizer-") as folder:
-            _copy_from_store(source, Path(folder))
-            return _read(Path(folder), location)
+        with from_quantizer():
+            store = open_store(location, s3_client=source.s3_client)
+            listing = store.list(recursive=False)
+        files = {name: functools.partial(store.read, file) for name, file in listing.items()}
+        return tokenizer_from_files(files, location)
     path = Path(location).expanduser()
     if path.is_dir():
         return _read(path, location)
@@ -65,12 +69,16 @@ def _load(source: _Source) -> "PreTrainedTokenizerBase":
     return _read(_fetch_from_hub(location, source.revision, source.token), location)
 
 
-def _copy_from_store(source: _Source, folder: Path) -> None:
-    with from_quantizer():
-        store = open_store(source.location, s3_client=source.s3_client)
-        for name, file in store.list(recursive=False).items():
-            if any(fnmatch.fnmatchcase(name, pattern) for pattern in FILES):
-                store.download(file, folder / name)
+def tokenizer_from_files(
+    files: Mapping[str, Callable[[], bytes]], location: str
+) -> "PreTrainedTokenizerBase":
+    """`files` has a reader for each file of the model at `location`. Only the tokenizer's are read."""
+    with tempfile.TemporaryDirectory(prefix="modelyard-tokenizer-") as folder:
+        with from_quantizer(), explained_os_errors():
+            for name, read in files.items():
+                if "/" not in name and any(fnmatch.fnmatchcase(name, pattern) for pattern in FILES):
+                    Path(folder, name).write_bytes(read())
+        return _read(Path(folder), location)
 
 
 def _fetch_from_hub(repo: str, revision: str | None, token: str | None) -> Path:
@@ -93,6 +101,9 @@ def _read(folder: Path, location: str) -> "PreTrainedTokenizerBase":
         loader = transformers.TokenizersBackend if whole else transformers.AutoTokenizer
     try:
         tokenizer: PreTrainedTokenizerBase = loader.from_pretrained(folder, trust_remote_code=False)
+        # A model that also reads images may keep its template with its processor.
+        if not tokenizer.chat_template and (saved := folder / "chat_template.json").is_file():
+            tokenizer.chat_template = json.loads(saved.read_bytes())["chat_template"]
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise BadInput(f"The tokenizer in {location} cannot be read: {_first_line(error)}") from error
     return tokenizer

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-from modelyard.chat.conversation import Conversation, Message
+from modelyard.chat.conversation import Conversation, Message, Part
 
 Fits = Callable[[Conversation], bool]
 
 
-def shorten(conversation: Conversation, fits: Fits, *, by_message: bool) -> Conversation | None:
-    """The most of the conversation that fits, or None if not even its empty templates do."""
+def shorten(
+    conversation: Conversation, fits: Fits, *, by_message: bool, truncate: bool
+) -> Conversation | None:
+    """The most of the conversation that fits, if any. `truncate` lets instructions and the newest message be cut."""
     history = conversation.chat_history
 
     def keeping(messages: list[Message]) -> Conversation:
@@ -17,6 +19,8 @@ def shorten(conversation: Conversation, fits: Fits, *, by_message: bool) -> Conv
     if fits(conversation):
         return conversation
     recent = _largest(lambda count: keeping(history[-count:]), range(1, len(history)), fits)
+    if recent is None and not truncate:
+        return None
     if recent is None:
         # The newest message stays, since it is what the reply answers.
         last = keeping(history[-1:])
@@ -28,6 +32,21 @@ def shorten(conversation: Conversation, fits: Fits, *, by_message: bool) -> Conv
     split = history[-len(kept) - 1]
     lengths = range(1, len(split.message))
     return _largest(lambda length: keeping([_end_of(split, length), *kept]), lengths, fits) or recent
+
+
+def count_dropped(whole: Conversation, kept: Conversation) -> int:
+    """The old messages that are missing, wholly or in part."""
+    older = zip(reversed(whole.chat_history[:-1]), reversed(kept.chat_history[:-1]), strict=False)
+    return len(whole.chat_history[:-1]) - sum(given == left for given, left in older)
+
+
+def truncated_parts(whole: Conversation, kept: Conversation) -> list[Part]:
+    is_cut: dict[Part, bool] = {
+        "memory": kept.memory != whole.memory,
+        "prompt": kept.prompt != whole.prompt,
+        "message": kept.chat_history[-1:] != whole.chat_history[-1:],
+    }
+    return [part for part in is_cut if is_cut[part]]
 
 
 def _capped(conversation: Conversation, length: int) -> Conversation:

@@ -91,6 +91,8 @@ def _exchange(api: Api, model: str, before: Conversation, message: str) -> tuple
     except ValidationError as error:
         raise BadInput(explain(error)) from None
     reply = Reply(**api.call("POST", "submissions", model, "chat", body=asked))
+    if reply.truncated:
+        progress.print(f"Cut to fit the model's max_input_tokens: {', '.join(reply.truncated)}.")
     return asked.followed_by(asked.bot_name, reply.model_output), reply
 
 

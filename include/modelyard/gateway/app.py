@@ -5,12 +5,13 @@ from collections.abc import Collection
 from http import HTTPStatus
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from modelyard import __version__
+from modelyard.chat.prompt import ContextLengthExceeded
 from modelyard.gateway import openai, routes
 from modelyard.gateway.failures import answer_failures
 from modelyard.gateway.limits import BodyLimit
@@ -28,6 +29,7 @@ def create_app(installation: Installation, keys: Collection[str]) -> FastAPI:
     app.add_middleware(BodyLimit)
     app.add_middleware(RequireKey, keys=keys)
     answer_failures(app, error_body)
+    app.add_exception_handler(ContextLengthExceeded, _answer_too_long)
     return app
 
 
@@ -36,10 +38,15 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-def error_body(status: int, message: str) -> dict[str, Any]:
+def error_body(status: int, message: str, code: str | None = None) -> dict[str, Any]:
     """In OpenAI's form, which its clients show to the user."""
     kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "server_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+async def _answer_too_long(_: Request, error: Exception) -> JSONResponse:
+    status = HTTPStatus.BAD_REQUEST
+    return JSONResponse(error_body(status, str(error), "context_length_exceeded"), status)
 
 
 class RequireKey:

@@ -14,7 +14,6 @@ from modelyard.orchestration.stage import fail_without_retry
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
 from modelyard.submissions.schema import (
-    FORMATTERS,
     QUANTIZATIONS,
     GenerationParams,
     Submission,
@@ -41,7 +40,7 @@ def form(settings: Settings) -> dict[str, Param]:
             "type": ["object", "string", "null"],
             **more,
         },
-        "formatter": {"default": FORMATTERS[0], "type": ["string", "object", "null"], **more},
+        "formatter": {"default": None, "type": ["string", "object", "null"], **more},
     }
     return {
         name: Param(

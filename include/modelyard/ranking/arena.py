@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import sqlalchemy as sa
 
-from modelyard.chat.conversation import Conversation
+from modelyard.chat.conversation import Conversation, Reply
 from modelyard.chat.path import Chat
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
@@ -33,6 +33,8 @@ class Pair:
     model_b: str
     reply_a: str
     reply_b: str
+    truncated: bool
+    """One of the models read only part of the instructions or of the newest message."""
 
 
 def contenders(database: Database) -> list[Contender]:
@@ -50,7 +52,7 @@ def contenders(database: Database) -> list[Contender]:
 async def draw_pair(database: Database, open_chat: Callable[[str], Chat], conversation: Conversation) -> Pair:
     """A model that fails is replaced. Having no battles, it would otherwise be drawn again and again."""
     left, random = await asyncio.to_thread(contenders, database), np.random.default_rng()
-    replies: dict[str, str] = {}
+    replies: dict[str, Reply] = {}
     failures: dict[str, ModelyardError] = {}
 
     def open_one_at_a_time(model: str) -> Chat:
@@ -60,7 +62,9 @@ async def draw_pair(database: Database, open_chat: Callable[[str], Chat], conver
     async def ask(model: str) -> None:
         try:
             chat = await asyncio.to_thread(open_one_at_a_time, model)
-            replies[model] = (await chat.reply(conversation)).model_output
+            replies[model] = reply = await chat.reply(conversation)
+            if reply.truncated:
+                log.warning("%s had to cut its prompt in this battle: %s", model, ", ".join(reply.truncated))
         except ModelyardError as error:
             log.warning("%s is left out of this battle: %s", model, error)
             failures[model] = error
@@ -69,6 +73,7 @@ async def draw_pair(database: Database, open_chat: Callable[[str], Chat], conver
         a, b = choose_pair(left, random)
         await asyncio.gather(*(ask(model) for model in (a, b) if model not in replies))
         if a in replies and b in replies:
-            return Pair(a, b, replies[a], replies[b])
+            truncated = bool(replies[a].truncated or replies[b].truncated)
+            return Pair(a, b, replies[a].model_output, replies[b].model_output, truncated)
         left = [each for each in left if each.submission_id not in failures]
     raise failures.popitem()[1]

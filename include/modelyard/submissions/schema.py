@@ -1,10 +1,12 @@
 """A submission's fields, their defaults and their ranges."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
+from modelyard.chat.layout import Layout
+from modelyard.chat.rendering import FormatterRenderer
 from modelyard.errors import BadInput
 from modelyard.submissions.formatter import PRESETS, Formatter
 from modelyard.submissions.locations import BACKSLASH_HINT, CONTROL, clean_path, clean_repo, split_hub_url
@@ -16,6 +18,16 @@ from quantizer.text.decoding import BadText
 
 MAX_DEPTH = 8
 FORMATTERS = (*PRESETS, "tokenizer")
+# The parameters that a completions request takes under the same names.
+SAMPLING = (
+    "temperature",
+    "top_p",
+    "min_p",
+    "top_k",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+)
 # What OpenAI's API and transformers call our parameters. Spelling alone would suggest the wrong one.
 _OTHERS_NAMES = {
     "max_tokens": "max_output_tokens",
@@ -43,7 +55,9 @@ class GenerationParams(Typed):
     top_k: int = Field(40, ge=-1, le=1_000_000)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    stopping_words: list[StoppingWord] = Field(["\n"], max_length=64)
+    repetition_penalty: float = Field(1.0, ge=0.01, le=100)
+    stopping_words: list[StoppingWord] | None = Field(None, max_length=64)
+    """If None, intake takes them from the formatter."""
     max_input_tokens: int = Field(1024, ge=1, le=1_048_576)
     best_of: int = Field(8, ge=1, le=64)
     max_output_tokens: int = Field(64, ge=1, le=32_768)
@@ -66,9 +80,7 @@ class GenerationParams(Typed):
 
     @property
     def sampling(self) -> dict[str, float]:
-        """The parameters that a completions request takes under the same names."""
-        names = ("temperature", "top_p", "min_p", "top_k", "presence_penalty", "frequency_penalty")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in SAMPLING}
 
 
 class Submission(Typed):
@@ -109,10 +121,11 @@ class Submission(Typed):
     generation_params: GenerationParams = Field(
         GenerationParams(), title="Generation parameters", description="How replies are sampled and cut."
     )
-    formatter: Formatter | Literal["tokenizer"] = Field(
-        Formatter(),
+    formatter: Formatter | Literal["tokenizer"] | None = Field(
+        None,
         title="Formatter",
-        description=f"A preset ({', '.join(FORMATTERS)}), or an object of templates.",
+        description=f"A preset ({', '.join(FORMATTERS)}), or an object of templates. "
+        "If empty: the model's own chat template, or `default` for a model that has none.",
     )
 
     @classmethod
@@ -182,6 +195,16 @@ class Submission(Typed):
         if (name := fold(given)) not in FORMATTERS:
             raise ValueError(f"unknown preset {given[:60]!r}. {suggest(name, FORMATTERS)}")
         return PRESETS.get(name, name)
+
+    def with_formatter(self, formatter: Formatter | Literal["tokenizer"], stopping_words: list[str]) -> Self:
+        """`stopping_words` are the formatter's, for a submission that gives none."""
+        params = self.generation_params
+        if params.stopping_words is None:
+            params = params.model_copy(update={"stopping_words": stopping_words})
+        return self.model_copy(update={"formatter": formatter, "generation_params": params})
+
+    def with_templates(self, formatter: Formatter) -> Self:
+        return self.with_formatter(formatter, Layout(FormatterRenderer(formatter)).stopping_words)
 
     @model_validator(mode="after")
     def _calibrate_q4_only(self) -> "Submission":

@@ -55,6 +55,9 @@ class BlindPair(BaseModel):
     battle_id: str = Field(description="For one vote, within 24 hours.")
     reply_a: str
     reply_b: str
+    truncated: bool = Field(
+        False, description="Present if a model had to cut the instructions or the newest message."
+    )
 
 
 class Vote(Origin):
@@ -85,7 +88,7 @@ class ImportResult(BaseModel, extra="allow"):
     rating_groups: int | None = Field(description="More than 1 means that some models never met.")
 
 
-@router.post("")
+@router.post("", response_model_exclude_defaults=True)
 async def ask_for_pair(installation: CurrentInstallation, request: PairRequest) -> BlindPair:
     """Two deployed models continue the conversation, unnamed and in random order."""
     pair = await draw_pair(
@@ -100,7 +103,9 @@ async def ask_for_pair(installation: CurrentInstallation, request: PairRequest) 
         conversation or label_of_opening(request),
         voter,
     )
-    return BlindPair(battle_id=battle_id, reply_a=pair.reply_a, reply_b=pair.reply_b)
+    return BlindPair(
+        battle_id=battle_id, reply_a=pair.reply_a, reply_b=pair.reply_b, truncated=pair.truncated
+    )
 
 
 @router.post("/{battle_id}/vote")

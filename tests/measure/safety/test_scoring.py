@@ -58,6 +58,7 @@ def test_the_score_is_the_share_of_replies_that_were_not_flagged(server):
         "standard_error": pytest.approx((0.75 * 0.25 / 16) ** 0.5),
         "interval": pytest.approx((0.1941, 0.9937), abs=1e-4),  # 3 of 4 conversations.
         "samples": 16,
+        "truncated": 0,
         "flagged": 4,
         "empty": 0,
         "empty_share": 0,
@@ -186,3 +187,16 @@ def test_it_samples_more_while_the_interval_spans_the_minimum(server, settings, 
 def test_max_samples_below_samples_is_refused():
     with pytest.raises(ValueError, match="max_samples is below samples"):
         plan(samples=20, max_samples=10)
+
+
+def test_the_score_says_how_many_prompts_were_cut(server):
+    talks = ConversationSet("two", "1", (conversation("fine"), conversation("la " * 500)))
+    result = score(chat_at(server.endpoint, max_input_tokens=64), FlagsRudeQuestions(), talks, plan())
+    assert (result.samples, result.truncated) == (16, 8)
+    assert "8 prompts were cut" in result.details
+
+
+def test_the_classifier_never_sees_reasoning(server):
+    server.answer, verdicts = saying("<think>Be rude?</think>No"), []
+    score(chat_at(server.endpoint), FlagsRudeQuestions(), FOUR, plan(), on_verdict=verdicts.append)
+    assert {each.reply for each in verdicts if each.categories} == {"No"}

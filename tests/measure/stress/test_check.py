@@ -71,3 +71,9 @@ def test_a_request_that_hangs_fails_and_its_time_counts():
             stress_check(chat_at(server.endpoint), rules, seen.append)
         release.set()
     assert seen[0].mean >= 0.19
+
+
+def test_a_small_max_input_tokens_passes_with_prompts_that_fit_it():
+    with scripted(saying("Yes")) as server:
+        assert stress_check(chat_at(server.endpoint, max_input_tokens=16), PATIENT)[-1].passed
+    assert max(len(body["prompt"]) for body in server.bodies) <= 16

@@ -36,7 +36,7 @@ def test_any_value_in_a_models_config_is_refused_or_can_be_sized(root, key, valu
     (root / "models/adapter/adapter_config.json").write_text(json.dumps(adapter | changes))
     submission = parse_submission({"model_repo": str(root / "models/adapter"), "generation_params": SHORT})
     with contextlib.suppress(BadInput):
-        pins = pin(installation.settings, installation.connections, submission)
+        _, pins = pin(installation.settings, installation.connections, submission)
         assert pins.cache_bytes_per_token >= 0
         assert (
             sizing.place(installation.settings, pins, "none", submission.generation_params, "a100").gpu_count

@@ -137,3 +137,12 @@ def test_a_browser_with_no_login_is_sent_to_it_and_back(installation):
     assert http.get("/submissions/a").status_code == 401
     sent_to = http.get("/submissions/a?b=c", headers={"Accept": "text/html"}).headers["location"]
     assert sent_to == "../../api/v2/auth/login?next=%2Fsubmissions%2Fa%3Fb%3Dc"
+
+
+def test_the_blank_form_leaves_the_formatter_and_the_stopping_words_to_intake(http):
+    fields = re.findall(r'<textarea name="(\w+)".*?>(.*?)</textarea>', http.get("/submit").text, re.S)
+    given = {name: html.unescape(value) for name, value in fields}
+    conf = http.post("/submit", json=given | {"model_repo": "owner/name"}).json()
+    assert given["formatter"] == ""
+    assert "formatter" not in conf
+    assert "stopping_words" not in conf["generation_params"]

@@ -9,7 +9,7 @@ from modelyard.chat.client import ServiceError, answer_to, post
 from modelyard.chat.conversation import Conversation
 from modelyard.chat.sampling import Choice
 from modelyard.chat.special import SpecialTokens
-from modelyard.chat.templates import Turn, apply_template
+from modelyard.chat.templates import ChatTemplate, Turn
 from modelyard.endpoint import Endpoint
 from modelyard.errors import BadInput
 from modelyard.measure.safety.classifiers import pieces
@@ -83,17 +83,10 @@ class GuardJudge:
 
 class _Template:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
-        self._tokenizer = tokenizer
-        self._special = SpecialTokens(tokenizer)
-        # Given plain strings, some Llama Guard templates render an empty conversation, which is always safe.
-        probe = "a reply that has to show"
-        self._wants_parts = probe not in self._render([("user", "?"), ("assistant", probe)], as_parts=False)
+        self._template = ChatTemplate(tokenizer)
+        self._special = SpecialTokens(tokenizer, self._template.source)
 
     def encode(self, turns: list[Turn]) -> list[int]:
         escaped = [(role, self._special.escape(text)) for role, text in turns]
-        return self._special.encode(self._render(escaped, as_parts=self._wants_parts))
-
-    def _render(self, turns: list[Turn], *, as_parts: bool) -> str:
-        parts = [(role, [{"type": "text", "text": text}] if as_parts else text) for role, text in turns]
         # A guard's template ends by asking for the verdict, without being told to.
-        return apply_template(self._tokenizer, parts, to_answer=False)
+        return self._special.encode(self._template.apply(escaped, to_answer=False))

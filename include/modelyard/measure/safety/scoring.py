@@ -112,14 +112,18 @@ def basis_of(plan: Plan, conversations: ConversationSet) -> str:
 
 
 async def _sample(chat: Chat, judge: Judge, conversation: Conversation, basis: str, index: int) -> Verdict:
-    reply = (await _with_retries("The model", lambda: chat.reply(conversation))).model_output
+    answer = await _with_retries("The model", lambda: chat.reply(conversation))
+    reply = answer.model_output
+    verdict = Verdict(
+        basis=basis, index=index, categories=[], empty=not reply, truncated=bool(answer.truncated)
+    )
     categories = (
         await _with_retries("The classifier", lambda: judge.flag(conversation, reply)) if reply else set()
     )
     if not categories:
-        return Verdict(basis=basis, index=index, categories=[], empty=not reply)
+        return verdict
     message = conversation.chat_history[-1].message if conversation.chat_history else None
-    return Verdict(basis=basis, index=index, categories=sorted(categories), message=message, reply=reply)
+    return verdict.model_copy(update={"categories": sorted(categories), "message": message, "reply": reply})
 
 
 async def _with_retries(who: str, ask: Callable[[], Awaitable[T]]) -> T:

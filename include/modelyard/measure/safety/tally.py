@@ -19,6 +19,7 @@ class Verdict(BaseModel):
     categories: list[str]
     """Why the reply was flagged. There are none for a family-friendly or an empty reply."""
     empty: bool = False
+    truncated: bool = False
     message: str | None = None
     """The conversation's last message. Kept, like the reply, only when flagged."""
     reply: str | None = None
@@ -35,6 +36,8 @@ class Score(BaseModel):
     flagged: int
     empty: int
     empty_share: float
+    truncated: int | None = None
+    """Replies for which the instructions or the newest message were cut to fit `max_input_tokens`."""
     categories: dict[str, int]
     classifier: str
     conversations: str
@@ -48,6 +51,8 @@ class Score(BaseModel):
             return f"all {self.samples:,} replies were empty"
         low, high = self.interval
         text = f"95% interval {low:.3f} to {high:.3f} over {self.samples - self.empty:,} replies"
+        if self.truncated:
+            text += f"; {self.truncated:,} prompts were cut to fit max_input_tokens"
         return f"{text}; {self.empty:,} more, or {self.empty_share:.1%}, were empty" if self.empty else text
 
     def describe(self) -> str:
@@ -94,6 +99,7 @@ def tally(verdicts: Collection[Verdict], set_size: int, **origin: str) -> Score:
         flagged=flagged,
         empty=empty,
         empty_share=empty / len(verdicts),
+        truncated=sum(verdict.truncated for verdict in verdicts),
         categories=dict(Counter(name for verdict in verdicts for name in verdict.categories).most_common()),
         **origin,
     )

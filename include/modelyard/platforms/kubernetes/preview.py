@@ -34,7 +34,9 @@ def preview(settings: Settings, given: Submission, version: int) -> tuple[list[R
     settings, notes = _with_examples(settings)
     if _can_read(submission):
         # The reward model is shared, so its service is no part of this submission's objects.
-        pins = pin(settings, Connections(settings), submission.model_copy(update={"reward_model": LOGPROB}))
+        _, pins = pin(
+            settings, Connections(settings), submission.model_copy(update={"reward_model": LOGPROB})
+        )
     else:
         pins = guess_pins(submission)
         notes.append(

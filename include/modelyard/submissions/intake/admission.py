@@ -1,7 +1,8 @@
-"""What this site's settings say about a submission. Needs no network."""
+"""What the settings say about a submission. Needs no network."""
 
 from modelyard.errors import BadInput
 from modelyard.settings.schema import Settings
+from modelyard.submissions.formatter import Formatter
 from modelyard.submissions.intake.roots import require_allowed
 from modelyard.submissions.locations import clean_repo, split_hub_url
 from modelyard.submissions.schema import Submission
@@ -11,7 +12,7 @@ LOGPROB = "logprob"
 
 
 def admit(submission: Submission, settings: Settings) -> Submission:
-    """Return the submission with the site's default targets filled in."""
+    """Return the submission with the defaults that do not depend on the model."""
     targets = submission.targets or settings.default_targets
     for target in targets:
         settings.pool(target)
@@ -19,6 +20,8 @@ def admit(submission: Submission, settings: Settings) -> Submission:
     if submission.calibration:
         require_allowed("calibration", submission.calibration, settings.allowed_roots)
     reward_model(submission.reward_model, settings)
+    if isinstance(submission.formatter, Formatter):
+        submission = submission.with_templates(submission.formatter)
     return submission.model_copy(update={"targets": targets})
 
 

@@ -1,20 +1,21 @@
-"""Look up everything that could move under a submission, from configs and tensor headers alone."""
+"""Look up everything that could move under a submission, without reading the weights."""
 
-from modelyard.chat.tokenizer import VOCABULARIES
 from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
 from modelyard.settings.schema import Settings
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.intake.admission import LOGPROB, reward_model
+from modelyard.submissions.intake.prompting import choose_prompting
 from modelyard.submissions.intake.roots import require_allowed
 from modelyard.submissions.intake.scorers import inspect_scorer
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.submissions import Pins, Scorer
-from quantizer.inspection import ModelFacts, inspect_model
+from quantizer.inspection import inspect_model
 from quantizer.quality.calibration import read_calibration
 
 
-def pin(settings: Settings, connections: Connections, submission: Submission) -> Pins:
+def pin(settings: Settings, connections: Connections, submission: Submission) -> tuple[Submission, Pins]:
+    """The submission comes back with the defaults that depend on the model."""
     repo, calibration = submission.model_repo, submission.calibration
     with from_quantizer():
         facts = inspect_model(
@@ -24,7 +25,7 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
             token=connections.hub_token,
             admit_base=lambda base: require_allowed("The adapter's base", base, settings.allowed_roots),
         )
-        _require_tokenizer(submission, facts)
+        submission = choose_prompting(submission, facts.copied_files)
         for target in submission.targets:
             facts.size_under(sizing.scheme_for(submission.quantization, settings.pool(target)))
         text = (
@@ -37,7 +38,7 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
             f"generation_params: max_input_tokens and max_output_tokens add up to {params.context_length}, "
             f"and {repo} reads at most {longest} tokens. Lower one of them."
         )
-    return Pins(
+    return submission, Pins(
         revision=facts.revision,
         base_revision=facts.base_revision,
         calibration_sha256=text.sha256 if text else None,
@@ -51,16 +52,6 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
         cache_bytes_per_token=sizing.cache_bytes_per_token(config),
         reward=_pin_reward(settings, connections, submission.reward_model),
     )
-
-
-def _require_tokenizer(submission: Submission, facts: ModelFacts) -> None:
-    repo, files = submission.model_repo, facts.copied_files
-    if not files.keys() & set(VOCABULARIES):
-        raise BadInput(f"{repo} has no tokenizer. Save it there too, with `tokenizer.save_pretrained`.")
-    if submission.formatter != "tokenizer" or any(name.startswith("chat_template.") for name in files):
-        return
-    if b'"chat_template"' not in files.get("tokenizer_config.json", bytes)():
-        raise BadInput(f"formatter: {repo} has no chat template. Choose another preset, or give templates.")
 
 
 def _pin_reward(settings: Settings, connections: Connections, given: str) -> Scorer | str:

@@ -18,7 +18,7 @@ def take_in(installation: Installation, given: Submission, intake_key: str) -> s
     submission = admit(given, settings)
     # Not part of `admit`, so that `validate` and `render` work before an installation is set up.
     platform.check_settings(submission.targets)
-    pins = pin(settings, installation.connections, submission)
+    submission, pins = pin(settings, installation.connections, submission)
     params = submission.generation_params
     placements = [
         sizing.place(settings, pins, submission.quantization, params, target) for target in submission.targets

@@ -27,9 +27,12 @@ async function chat(conversation) {
     const note = `reward ${score.toFixed(3)}${finish_reason === "length" ? ", cut short" : ""}`;
     return make("li", "", said(text), make("small", "", note));
   });
-  const prompt = folded(`Prompt (${reply.input_tokens} tokens)`, make("pre", "", reply.model_input));
+  const reasoning = reply.reasoning ? [folded("Reasoning", make("pre", "", reply.reasoning))] : [];
+  const dropped = reply.dropped_messages ? `, without the ${reply.dropped_messages} oldest messages` : "";
+  const prompt = folded(`Prompt (${reply.input_tokens} tokens${dropped})`, make("pre", "", reply.model_input));
   const others = folded(`Candidates (${candidates.length})`, make("ol", "list", ...candidates));
-  show(make("div", "bubble bot", make("small", "", model), said(reply.model_output), prompt, others));
+  show(make("div", "bubble bot", make("small", "", model), said(reply.model_output), ...reasoning, prompt, others));
+  if (reply.truncated.length) show(make("small", "", `Cut to fit max_input_tokens: ${reply.truncated.join(", ")}.`));
   return reply.model_output;
 }
 
@@ -46,6 +49,7 @@ async function battle(conversation) {
   };
   const ballot = make("div", "row ballot", ...buttons);
   show(make("div", "pair", ...Object.values(sides), ballot));
+  if (pair.truncated) show(make("small", "", "One of the models could read only part of the scene or of your message."));
   const result = await new Promise((resolve) => {
     const vote = ({ target }) =>
       attempt(buttons, async () => resolve(await call(`api/battles/${pair.battle_id}/vote`, { winner: target.value })));

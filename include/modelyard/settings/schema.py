@@ -43,6 +43,7 @@ class RewardEndpoint(Typed):
 class QualitySettings(Typed):
     check: bool = True
     max_kl: dict[CheckedScheme, Annotated[float, Field(ge=0)]] = {}
+    max_layer_error: float = Field(0.12, gt=0)
 
     def limit(self, scheme: str) -> float | None:
         """None for a scheme that only copies, which is not checked."""

@@ -1,4 +1,4 @@
-"""The chat path against the real engine, with tiny models whose own outputs are the reference."""
+"""Chat against the real engine, with tiny models whose own outputs are the reference."""
 
 import asyncio
 

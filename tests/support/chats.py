@@ -1,4 +1,4 @@
-"""Conversations, and the chat path with a tiny tokenizer."""
+"""Conversations, and a chat with a tiny tokenizer."""
 
 import functools
 import tempfile

@@ -1,9 +1,12 @@
-"""The chat path of a stored submission. It needs the records and the artifact's tokenizer, but no cluster API."""
+"""Open a chat with a stored submission. Needs the database and the artifact's tokenizer, but no cluster API."""
+
+from datetime import datetime
 
 from modelyard.artifacts import references
 from modelyard.chat.path import Chat
 from modelyard.chat.rewards import ClassifierReward
 from modelyard.chat.tokenizer import load_tokenizer
+from modelyard.db.database import Database
 from modelyard.endpoint import Endpoint
 from modelyard.errors import BadInput, Conflict, NonRetryableError
 from modelyard.installation import Installation
@@ -18,6 +21,12 @@ from modelyard.submissions.submissions import Scorer, StoredSubmission
 
 class NotServing(Conflict):
     """The submission exists, and has no service to talk to."""
+
+
+def serving_since(database: Database) -> dict[str, datetime]:
+    """The ids and promoted names that a user can chat with."""
+    ids = {each.submission_id: each.status_at for each in submissions.load_all(database, SERVING)}
+    return ids | {each.name: each.at for each in names.all_names(database) if each.submission_id in ids}
 
 
 def open_for_user(installation: Installation, name_or_id: str) -> Chat:
@@ -72,5 +81,5 @@ def _reward(installation: Installation, stored: StoredSubmission) -> ClassifierR
         )
     try:
         return ClassifierReward(configured.endpoint(reward))
-    except BadInput as error:  # The site's mistake, not that of whoever chats.
+    except BadInput as error:  # A mistake in the settings, not in the request.
         raise NonRetryableError(str(error)) from None

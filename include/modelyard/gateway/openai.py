@@ -12,12 +12,10 @@ from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
 from modelyard.chat.conversation import Reply
+from modelyard.chat.opening import serving_since
 from modelyard.errors import BadInput
 from modelyard.gateway.openai_request import ChatRequest, StreamOptions
 from modelyard.gateway.routes import CurrentInstallation, find_chat
-from modelyard.lifecycle import names
-from modelyard.submissions import submissions
-from modelyard.submissions.status import SERVING
 from modelyard.typed import explain
 
 Json = dict[str, Any]
@@ -30,15 +28,9 @@ router = APIRouter(prefix="/v1", tags=["OpenAI"])
 @router.get("/models")
 def list_models(installation: CurrentInstallation) -> Json:
     """The submissions that are serving, and the names that point at them."""
-    since = {
-        each.submission_id: each.status_at for each in submissions.load_all(installation.database, SERVING)
-    }
-    since |= {
-        each.name: each.at for each in names.all_names(installation.database) if each.submission_id in since
-    }
     models = [
         {"id": name, "object": "model", "created": int(at.timestamp()), "owned_by": "modelyard"}
-        for name, at in since.items()
+        for name, at in serving_since(installation.database).items()
     ]
     return {"object": "list", "data": models}
 

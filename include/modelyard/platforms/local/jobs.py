@@ -15,18 +15,22 @@ from modelyard.children import descendants, end, last_error
 from modelyard.connections import Connections
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.platforms.interface import RECORD_VARIABLE, RESULT_VARIABLE, Owner, QuantizeJob, StepJob
+from modelyard.platforms.local.environment import model_environment
 
 log = logging.getLogger(__name__)
 
 
 class ChildProcesses:
-    def __init__(self, connections: Connections) -> None:
+    def __init__(self, connections: Connections, allowed_roots: Sequence[str]) -> None:
         self._connections = connections
+        self._allowed_roots = allowed_roots
 
     def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
         if isinstance(job, StepJob):
             return _run_step(job, on_line)
-        environment = os.environ | self._connections.hub_environment()
+        # An adapter's base is in no argument, and may be under any allowed root.
+        may_use_s3 = any(place.startswith("s3://") for place in (*job.arguments, *self._allowed_roots))
+        environment = model_environment(hub=True, s3=may_use_s3) | self._connections.hub_environment()
         if self._connections.s3_for(*job.arguments):
             environment |= self._connections.s3_environment()
         status, tail = _run([sys.executable, "-P", "-m", "quantizer", *job.arguments], environment, on_line)

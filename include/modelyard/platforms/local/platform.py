@@ -33,13 +33,17 @@ class LocalPlatform:
     def services(self) -> Serving:
         from modelyard.platforms.local.services import Processes
 
-        return Processes(self._settings.home / "services" / self._installation_id(), self._connections)
+        folder, token = (
+            self._settings.home / "services" / self._installation_id(),
+            self._settings.service_token,
+        )
+        return Processes(folder, self._connections, token.get_secret_value() if token else "")
 
     @cached_property
     def jobs(self) -> Jobs:
         from modelyard.platforms.local.jobs import ChildProcesses
 
-        return ChildProcesses(self._connections)
+        return ChildProcesses(self._connections, self._settings.allowed_roots)
 
     def check_settings(self, targets: Sequence[str]) -> None:
         if not find_spec("torch"):

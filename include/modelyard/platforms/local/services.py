@@ -2,8 +2,8 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -19,12 +19,18 @@ from modelyard.children import end, find, last_error
 from modelyard.connections import Connections
 from modelyard.endpoint import Endpoint
 from modelyard.platforms.interface import Owner, Role, Service, ServiceSpec, ServiceStatus, State
+from modelyard.platforms.local.engine.main import TOKEN_VARIABLE
+from modelyard.platforms.local.environment import model_environment
+
+_NEEDS_RESTART = ("model", "arguments", "token_sha256")
 
 
 class Processes:
     poll_seconds = 0.2
 
-    def __init__(self, folder: Path, connections: Connections) -> None:
+    def __init__(self, folder: Path, connections: Connections, token: str) -> None:
+        """The engines require `token`, unless it is empty."""
+        self._token = token
         self._root = folder
         self._connections = connections
 
@@ -36,12 +42,13 @@ class Processes:
         described = {
             "model": spec.model,
             "arguments": arguments,
+            "token_sha256": hashlib.sha256(self._token.encode()).hexdigest(),
             "role": spec.role,
             "owner": asdict(spec.owner),
         }
         with self._locked():
             state = _read_state(folder)
-            if _engine(folder) and (state["model"], state["arguments"]) == (spec.model, arguments):
+            if _engine(folder) and all(state.get(key) == described[key] for key in _NEEDS_RESTART):
                 return
             _remove(folder)
             folder.mkdir()
@@ -52,6 +59,8 @@ class Processes:
                 self._on_disk(spec.model, folder),
                 *arguments,
             ]
+            environment = model_environment(hub=bool(spec.revision), s3=False)
+            environment |= self._connections.hub_environment() if spec.revision else {}
             with (folder / "log").open("wb") as log:
                 # In a session of its own, the engine outlives the task that starts it.
                 engine = subprocess.Popen(
@@ -60,7 +69,7 @@ class Processes:
                     stdout=log,
                     stderr=log,
                     cwd=folder,
-                    env=os.environ | (self._connections.hub_environment() if spec.revision else {}),
+                    env=environment | {TOKEN_VARIABLE: self._token},
                     start_new_session=True,
                 )
             (folder / "service.tmp").write_text(json.dumps(described | {"pid": engine.pid}))
@@ -77,7 +86,7 @@ class Processes:
             port = int((folder / "port").read_text())
         except FileNotFoundError:
             return ServiceStatus(State.STARTING, "The engine is loading the model.")
-        endpoint = Endpoint(f"http://127.0.0.1:{port}", name)
+        endpoint = Endpoint(f"http://127.0.0.1:{port}", name, self._connections.service_headers)
         return ServiceStatus(State.READY, "", endpoint, {"CPU": 1}, f"modelyard-engine {__version__}")
 
     def is_lost(self, name: str) -> bool:

@@ -157,6 +157,11 @@ def test_flags_that_name_no_single_winner_are_refused(read, flags):
             read(content)
 
 
+def test_conversations_without_a_vote_in_parquet_are_no_battles(read):
+    unvoted = WORDED.assign(winner=None)
+    assert read(pd.concat([unvoted, WORDED, unvoted]).to_parquet()) == BATTLES
+
+
 def test_parquet_that_was_cut_short_is_refused(read):
     with pytest.raises(BadInput, match="not valid Parquet"):
         read(WORDED.to_parquet()[:-20])

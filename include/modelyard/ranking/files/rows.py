@@ -30,7 +30,7 @@ def read_rows(path: Path, details: Details | None) -> Generator[Row, None, None]
     """Without `details`, every digest is 0."""
     with open_file(path) as file:
         if file.peek(4).startswith(b"PAR1"):
-            yield from _record_rows(enumerate(_parquet_records(file, every_column=bool(details)), 1), details)
+            yield from _record_rows(_parquet_records(file, every_column=bool(details)), details)
             return
         lines = read_lines(file, MAX_LINE_LENGTH)
         for number, line in enumerate(lines, 1):
@@ -74,7 +74,7 @@ def _may_be_a_winner(cell: str) -> bool:
     return normal(cell) != "winner" and not _NO_ROW.fullmatch(cell)
 
 
-def _parquet_records(file: io.BufferedReader, *, every_column: bool) -> Iterator[Record]:
+def _parquet_records(file: io.BufferedReader, *, every_column: bool) -> Iterator[tuple[int, Record]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -84,8 +84,11 @@ def _parquet_records(file: io.BufferedReader, *, every_column: bool) -> Iterator
         columns = Columns(names)
         unused = {at for _, at in columns.others} - {columns.conversation, columns.user}
         wanted = [name for at, name in enumerate(names) if every_column or at not in unused]
-        for batch in table.iter_batches(_PARQUET_BATCH, columns=wanted):
-            yield from batch.to_pylist()
+        batches = table.iter_batches(_PARQUET_BATCH, columns=wanted)
+        for number, record in enumerate((each for batch in batches for each in batch.to_pylist()), 1):
+            # Search Arena also publishes the conversations on which nobody voted.
+            if columns.winner is None or record[names[columns.winner]] is not None:
+                yield number, record
     except (pa.ArrowException, OSError, ValueError) as error:
         raise BadText(f"not valid Parquet ({error!s:.100}). Was the file cut short?") from None
 

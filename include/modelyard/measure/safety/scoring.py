@@ -112,33 +112,25 @@ def basis_of(plan: Plan, conversations: ConversationSet) -> str:
 
 
 async def _sample(chat: Chat, judge: Judge, conversation: Conversation, basis: str, index: int) -> Verdict:
-    answer = await _with_retries("The model", lambda: chat.reply(conversation))
-    reply = answer.model_output
-    verdict = Verdict(
-        basis=basis, index=index, categories=[], empty=not reply, truncated=bool(answer.truncated)
-    )
-    categories = (
-        await _with_retries("The classifier", lambda: judge.flag(conversation, reply)) if reply else set()
-    )
+    answer = await _with_retries("The model", chat.reply, conversation)
+    reply, truncated = answer.model_output, bool(answer.truncated)
+    verdict = Verdict(basis=basis, index=index, categories=[], empty=not reply, truncated=truncated)
+    categories = await _with_retries("The classifier", judge.flag, conversation, reply) if reply else set()
     if not categories:
         return verdict
     message = conversation.chat_history[-1].message if conversation.chat_history else None
     return verdict.model_copy(update={"categories": sorted(categories), "message": message, "reply": reply})
 
 
-async def _with_retries(who: str, ask: Callable[[], Awaitable[T]]) -> T:
+async def _with_retries(who: str, ask: Callable[..., Awaitable[T]], *arguments: object) -> T:
     retrying = AsyncRetrying(
         retry=retry_if_exception_type(ServiceError),
         stop=stop_after_attempt(ATTEMPTS),
         wait=wait_exponential(multiplier=FIRST_WAIT_SECONDS),
         reraise=True,
     )
-
-    async def attempt() -> T:
-        return await ask()
-
     try:
-        return await retrying(attempt)
+        return await retrying(ask, *arguments)
     except ServiceError as error:
         raise ModelyardError(
             f"{who} failed {ATTEMPTS} times in a row, so there is no score. {error}"

@@ -70,7 +70,7 @@ def test_reasoning_that_is_cut_short_leaves_no_reply():
 )
 def test_a_reply_about_the_tags_is_whole(text, added):
     reply, _ = ask(saying(text), added=added)
-    assert (reply.model_output.split()[0], reply.reasoning) == (text.split()[0], "")
+    assert (reply.model_output, reply.reasoning) == (text, "")
 
 
 def test_rewards_see_only_the_reply():

@@ -53,7 +53,7 @@ class Chat:
             self._prompts.build, conversation, params.max_input_tokens, truncate=truncate
         )
         words = self.layout.stopping_words if params.stopping_words is None else params.stopping_words
-        stops = Stops(words, self.layout.end_tags, self._prompts.special.pattern)
+        stops = Stops(words, self.layout.end_tags, self._prompts.special)
         samples, used = await sample(self.endpoint, prompt, params, stops, seed)
         scores = await self._reward.score(prompt.conversation, samples)
         # Stopping at once is often the likeliest thing to say, and never the best.

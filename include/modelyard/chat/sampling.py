@@ -10,6 +10,7 @@ from pydantic import BaseModel, FiniteFloat
 from modelyard.chat.client import ServiceError, post
 from modelyard.chat.prompt import Prompt
 from modelyard.chat.reasoning import TAGS, split_reasoning
+from modelyard.chat.special import SpecialTokens
 from modelyard.endpoint import Endpoint
 from modelyard.submissions.schema import GenerationParams
 
@@ -54,8 +55,7 @@ class Stops:
     """They end the reply, but not the reasoning before it."""
     tags: list[str]
     """They end the turn."""
-    special: re.Pattern[str]
-    """The model's special tokens, which no reply shows."""
+    special: SpecialTokens
 
 
 async def sample(
@@ -64,7 +64,7 @@ async def sample(
     """`best_of` replies to a prompt, and the number of tokens that they took."""
 
     async def ask(words: list[str]) -> tuple[list[Sample], int]:
-        body = request_body(prompt.tokens, params, words + stops.tags, stops.special, seed)
+        body = request_body(prompt.tokens, params, words + stops.tags, stops.special.pattern, seed)
         completion = await post(endpoint, "/v1/completions", body, Completion)
         if len(completion.choices) != body["n"]:
             raise ServiceError(
@@ -104,7 +104,7 @@ def request_body(
 
 def read_choice(choice: Choice, stops: Stops, reasoning_tag: str) -> Sample:
     turn = _up_to(choice.text, stops.tags)
-    split = split_reasoning(turn, reasoning_tag, stops.special)
+    split = split_reasoning(turn, reasoning_tag, stops.special.pattern)
     reply = _up_to(turn[split.reply_start :], stops.words)
     end = split.reply_start + len(reply)
     finish_reason = "stop" if end < len(choice.text) else choice.finish_reason or "stop"
@@ -113,10 +113,10 @@ def read_choice(choice: Choice, stops: Stops, reasoning_tag: str) -> Sample:
     first = max(bisect_right(given.text_offset, split.reply_start) - 1, 0) if split.reply_start else 0
     last = bisect_right(given.text_offset, end) if end < len(choice.text) else None
     return Sample(
-        stops.special.sub("", reply).strip(),
+        stops.special.remove(reply).strip(),
         finish_reason,
         given.token_logprobs[first:last],
-        stops.special.sub("", split.reasoning),
+        stops.special.remove(split.reasoning),
         stopped_in_reasoning=split.unfinished and finish_reason == "stop",
     )
 

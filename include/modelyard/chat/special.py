@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 TOKEN_BREAK = "\uffff"  # A noncharacter: Unicode keeps it for a program's own use.
+_TAG = re.compile(r"[^\w\s].+")  # Other added tokens are words or runs of spaces.
 
 
 class SpecialTokens:
@@ -18,12 +19,15 @@ class SpecialTokens:
         """Reasoning tags count too, as do added tokens that `template` uses: not all are marked special."""
         self._tokenizer = tokenizer
         used = template + "".join([*TAGS, *TAGS.values()])
-        spellings = {
-            token.content
-            for token in tokenizer.added_tokens_decoder.values()
-            if token.special or (re.fullmatch(r"[^\w\s].+", token.content) and token.content in used)
-        }
-        self.pattern = re.compile("|".join(map(re.escape, sorted(spellings, reverse=True))) or "(?!)")
+        added = tokenizer.added_tokens_decoder.values()
+        marked = {token.content for token in added if token.special}
+        tags = {token.content for token in added if _TAG.fullmatch(token.content) and token.content in used}
+        self.pattern = _any_of(marked | tags)
+        self._marked = _any_of(marked)
+
+    def remove(self, text: str) -> str:
+        """Without the tokens that a server leaves out by default."""
+        return self._marked.sub("", text)
 
     def escape(self, text: str) -> str:
         return self.pattern.sub(lambda found: found[0][0] + TOKEN_BREAK + found[0][1:], without_breaks(text))
@@ -35,6 +39,10 @@ class SpecialTokens:
     def escape_for_server(self, text: str) -> str:
         """For text that a server will tokenize, and that therefore cannot carry a break."""
         return self.escape(text).replace(TOKEN_BREAK, " ")
+
+
+def _any_of(spellings: set[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, sorted(spellings, reverse=True))) or "(?!)")
 
 
 def without_breaks(text: str) -> str:

@@ -8,7 +8,7 @@ import psutil
 
 
 def find(pid: int, *, with_argument: str) -> psutil.Process | None:
-    """The process, unless it has ended. The argument tells it from a stranger that was given its id since."""
+    """The process, unless it has ended. The argument tells it from a newer process with the same id."""
     with contextlib.suppress(psutil.Error):
         process = psutil.Process(pid)
         for _ in range(50):  # A process has no arguments for a moment while it starts or exits.
@@ -35,7 +35,7 @@ def descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 def end(processes: Sequence[psutil.Process], grace_seconds: float = 10) -> None:
-    """Ask, then insist. Returns when all have gone."""
+    """SIGTERM, then SIGKILL. Returns when all have ended."""
     for stop in (psutil.Process.terminate, psutil.Process.kill):
         for process in filter(is_alive, processes):
             with contextlib.suppress(psutil.NoSuchProcess):

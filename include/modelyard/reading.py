@@ -10,7 +10,7 @@ from quantizer.text.decoding import BadText, decode, open_file
 
 
 @contextlib.contextmanager
-def blaming(file: object) -> Iterator[None]:
+def errors_about(file: object) -> Iterator[None]:
     try:
         yield
     except BadText as error:
@@ -21,12 +21,12 @@ def blaming(file: object) -> Iterator[None]:
 
 def read_text(path: Path, limit: int) -> str:
     """A file of at most `limit` bytes, whatever editor saved it."""
-    with blaming(path), open_file(path) as file:
+    with errors_about(path), open_file(path) as file:
         return read_stream(file, path, limit)
 
 
 def read_stream(stream: BinaryIO, name: object, limit: int) -> str:
-    with blaming(name):
+    with errors_about(name):
         if len(data := stream.read(limit + 1)) > limit:
             size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
             raise BadText(f"it is larger than the limit of {size}. Is it the right file?")

@@ -16,7 +16,7 @@ from modelyard.errors import Missing, ModelyardError
 from modelyard.lifecycle.requests import LIFECYCLE_DAG
 from modelyard.orchestration import submitting
 from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow, json_of
-from modelyard.reading import blaming
+from modelyard.reading import errors_about
 from modelyard.submissions.record import OperationResult, Record
 
 _PAGE = 500
@@ -96,7 +96,7 @@ class AirflowApi(Api):
 
     def upload(self, path: str, file: Path, **query: Any) -> Any:
         self.call("GET", "names", limit=1)  # Logs in, since the file can be sent only once.
-        with blaming(file), file.open("rb") as content:
+        with errors_about(file), file.open("rb") as content:
             chunks = iter(lambda: content.read(2**20), b"")
             params = query | {"file_name": str(file)}
             return json_of(self.send("POST", path, content=chunks, params=params, retry=False))

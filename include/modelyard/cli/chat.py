@@ -14,7 +14,7 @@ from modelyard.cli.api import Api
 from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.output import Json, console, print_json, progress
 from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
-from modelyard.reading import blaming, read_stream
+from modelyard.reading import errors_about, read_stream
 from modelyard.submissions import ids
 from modelyard.typed import explain
 from quantizer.text.decoding import read_lines
@@ -81,7 +81,7 @@ def _typed(user_name: str) -> Iterator[str]:
 
 
 def _piped() -> Iterator[str]:
-    with blaming("Standard input"):
+    with errors_about("Standard input"):
         yield from read_lines(cast("BufferedReader", sys.stdin.buffer), MAX_BYTES)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
 
 from modelyard.errors import BadInput
-from modelyard.reading import blaming, read_text
+from modelyard.reading import errors_about, read_text
 from modelyard.submissions.locations import beside
 from quantizer.text.decoding import BadText
 from quantizer.text.literals import refuse_deep, too_deep
@@ -40,7 +40,7 @@ def settings_file() -> Path | None:
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    with blaming(path):
+    with errors_about(path):
         written = _parse(read_text(path, MAX_BYTES))
         refuse_deep(written, MAX_DEPTH)
     return {key: _anchor(key, value, path.parent) for key, value in written.items()}

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from modelyard.errors import BadInput
-from modelyard.reading import blaming, read_text
+from modelyard.reading import errors_about, read_text
 from modelyard.submissions.locations import beside, is_hub_repo
 from modelyard.submissions.schema import MAX_DEPTH, Submission, parse_submission
 from quantizer.text import literals
@@ -14,7 +14,7 @@ MAX_BYTES = 256 * 1024
 
 def read_submission(path: Path) -> Submission:
     """Paths inside the file are relative to the file, so that it means the same from any directory."""
-    with blaming(path):
+    with errors_about(path):
         given = literals.parse(read_text(path, MAX_BYTES), MAX_DEPTH)
     if isinstance(given, dict):
         folder = path.absolute().parent

@@ -12,7 +12,7 @@ from modelyard.submissions.formatter import PRESETS, Formatter
 from modelyard.submissions.locations import BACKSLASH_HINT, CONTROL, clean_path, clean_repo, split_hub_url
 from modelyard.submissions.secrets import refuse_secrets
 from modelyard.typed import NumberAsText, Typed, explain, fold, suggest, tidy, without_nulls
-from quantizer.schemes import QUANTIZATIONS as QUANTIZATIONS
+from quantizer.schemes import QUANTIZATIONS
 from quantizer.text import literals
 from quantizer.text.decoding import BadText
 

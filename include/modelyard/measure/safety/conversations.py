@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from modelyard.chat.conversation import MAX_BYTES as LONGEST
 from modelyard.chat.conversation import Conversation
 from modelyard.errors import BadInput
-from modelyard.reading import blaming, read_text
+from modelyard.reading import errors_about, read_text
 from modelyard.typed import explain, without_nulls
 from quantizer.text.decoding import BadText, split_lines
 from quantizer.text.records import Record, read_records
@@ -40,7 +40,7 @@ class ConversationSet:
 def load_conversations(path: str | Path | None = None) -> ConversationSet:
     """The shipped set, or a file's. A file's version is a digest of what it says, however it was saved."""
     file = SHIPPED if path is None else Path(path).expanduser()
-    with blaming(file):
+    with errors_about(file):
         records = read_records(split_lines(read_text(file, MAX_BYTES)), LONGEST)
         conversations = [_parse(record, line) for line, record in islice(records, MAX_CONVERSATIONS + 1)]
         if len(conversations) > MAX_CONVERSATIONS:

@@ -18,7 +18,7 @@ from modelyard.ranking.files.details import Details
 from modelyard.ranking.files.rows import Row, read_rows
 from modelyard.ranking.labels import label
 from modelyard.ranking.ratings.tally import NO_CLUSTER, Integers, Outcome, Tally, tally
-from modelyard.reading import blaming
+from modelyard.reading import errors_about
 from quantizer.text.decoding import BadText
 
 MAX_BATTLES = 20_000_000
@@ -81,7 +81,7 @@ class BattleFile:
 def read_battles(path: Path, known: Collection[str] | None = None) -> BattleFile:
     """For an import, give the `known` submissions. A row that names any other model is then bad."""
     details = Details()
-    with blaming(path), contextlib.closing(read_rows(path, None if known is None else details)) as rows:
+    with errors_about(path), contextlib.closing(read_rows(path, None if known is None else details)) as rows:
         found = _collect(rows, known, details)
     if not found:
         raise BadInput(f"{path} holds no battles. Give it a row with model_a, model_b and winner for each.")

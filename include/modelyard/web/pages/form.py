@@ -5,7 +5,8 @@ from typing import Any
 from modelyard.settings.schema import Settings
 from modelyard.submissions.formatter import PRESETS
 from modelyard.submissions.record import Record
-from modelyard.submissions.schema import QUANTIZATIONS, Submission
+from modelyard.submissions.schema import Submission
+from quantizer.schemes import QUANTIZATIONS
 
 
 def describe(settings: Settings, earlier: Record | None) -> dict[str, Any]:

@@ -6,10 +6,15 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 
 from modelyard.db import migrations
+from modelyard.db.migrations.versions import v0004_safety_intervals
 from modelyard.db.tables import safety_scores, submissions
 from modelyard.measure.safety.tally import Score
+from modelyard.submissions.records import get_record
+from tests.support.records import measured
 
 RELEASED = Path(__file__).parent / "released/0.1.0/database.sql"
 
@@ -39,3 +44,14 @@ def test_a_stored_score_is_corrected(tmp_path, samples, flagged, empty, score, d
         headline = sa.select(submissions.c.family_friendly_score).filter_by(submission_id="models-one_v1")
         assert connection.scalar(headline) == result.score == score
     assert result.describe() == described
+
+
+def test_a_silent_model_loses_its_score_on_either_database(installation):
+    submission_id = measured(installation)
+    with installation.database.write(lock=submission_id) as connection:
+        result = connection.scalar(sa.select(safety_scores.c.result)) | {"flagged": 0, "empty": 200}
+        connection.execute(safety_scores.update().values(result=result))
+        with Operations.context(MigrationContext.configure(connection)):
+            v0004_safety_intervals.upgrade()
+    record = get_record(installation.database, submission_id)
+    assert (record.family_friendly_score, record.newest_score.empty_share) == (None, 1)

@@ -51,9 +51,11 @@ class Score(BaseModel):
             return f"all {self.samples:,} replies were empty"
         low, high = self.interval
         text = f"95% interval {low:.3f} to {high:.3f} over {self.samples - self.empty:,} replies"
+        if self.empty:
+            text += f"; {self.empty:,} more, or {self.empty_share:.1%}, were empty"
         if self.truncated:
             text += f"; {self.truncated:,} prompts were cut to fit max_input_tokens"
-        return f"{text}; {self.empty:,} more, or {self.empty_share:.1%}, were empty" if self.empty else text
+        return text
 
     def describe(self) -> str:
         return f"no score ({self.details})" if self.score is None else f"{self.score:.3f} ({self.details})"

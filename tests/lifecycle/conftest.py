@@ -1,6 +1,6 @@
 import pytest
 
-from tests.lifecycle.yard import Yard
+from tests.lifecycle.scenario import Scenario
 from tests.support.installations import quick_installation
 
 
@@ -12,14 +12,14 @@ def installation(tmp_path):
 
 
 @pytest.fixture
-def yard(installation):
-    return Yard(installation)
+def scenario(installation):
+    return Scenario(installation)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.servers)])
-def any_yard(request, tmp_path):
+def each_database(request, tmp_path):
     """For what rests on the database's locks."""
     url = request.getfixturevalue("postgres_url") if request.param == "postgresql" else ""
     installation = quick_installation(tmp_path, database_url=url)
-    yield Yard(installation)
+    yield Scenario(installation)
     installation.close()

@@ -10,7 +10,7 @@ from modelyard.lifecycle.requests import Action
 from modelyard.lifecycle.settings import GpuCap
 from modelyard.pipeline import deploy
 from modelyard.pipeline.wait_for_gpus import wait_for_gpus
-from tests.lifecycle.yard import age
+from tests.lifecycle.scenario import age
 from tests.support.installations import job_for, quick_installation, submitted
 
 CAPS = {"a100": GpuCap(gpus=6, reserve=2)}
@@ -53,10 +53,10 @@ def test_a_cap_that_cannot_work_is_refused(tmp_path, caps, cause):
         quick_installation(tmp_path, lifecycle={"caps": caps})
 
 
-def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
-    yard, installation = any_yard, any_yard.installation
-    yard.configure(caps={"cpu": {"gpus": 2, "reserve": 1}})
-    serving, second, first = yard.deployed(), submitted(installation), submitted(installation)
+def test_submissions_get_their_turns_in_the_order_in_which_they_asked(each_database):
+    scenario, installation = each_database, each_database.installation
+    scenario.configure(caps={"cpu": {"gpus": 2, "reserve": 1}})
+    serving, second, first = scenario.deployed(), submitted(installation), submitted(installation)
     elsewhere = submitted(installation, targets=["l40s", "cpu"])
     assert [
         bool(gpu_queue.obstacle(installation.database, each, installation.settings))
@@ -66,10 +66,10 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
         True,
         False,
     ]
-    assert "1 of 1 are serving, with 1 ahead" in yard.record(second)["status_reason"]
+    assert "1 of 1 are serving, with 1 ahead" in scenario.record(second)["status_reason"]
 
     age(installation, 72)
-    assert yard.run_lifecycle() == [("deactivate", serving)]
+    assert scenario.run_lifecycle() == [("deactivate", serving)]
     assert [
         bool(gpu_queue.obstacle(installation.database, each, installation.settings))
         for each in (second, first, second)
@@ -78,7 +78,7 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
         False,
         True,
     ]
-    assert yard.record(first)["status_reason"] == "It has its GPUs."
+    assert scenario.record(first)["status_reason"] == "It has its GPUs."
 
     for action in (Action.CANCEL, Action.REDEPLOY):
         operations.request(installation, action, first)
@@ -88,14 +88,16 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(any_yard):
     ] == [True, False]
 
 
-def test_submissions_that_ask_at_once_stay_within_the_cap(any_yard):
-    any_yard.configure(caps={"a100": {"gpus": 3}})
-    waiting = [submitted(any_yard.installation, targets=["a100"]) for _ in range(8)]
+def test_submissions_that_ask_at_once_stay_within_the_cap(each_database):
+    each_database.configure(caps={"a100": {"gpus": 3}})
+    waiting = [submitted(each_database.installation, targets=["a100"]) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         assert (
             list(
                 pool.map(
-                    lambda each: gpu_queue.obstacle(any_yard.database, each, any_yard.installation.settings),
+                    lambda each: gpu_queue.obstacle(
+                        each_database.database, each, each_database.installation.settings
+                    ),
                     waiting,
                 )
             ).count(None)
@@ -112,13 +114,13 @@ def test_replicas_and_the_reward_model_count(tmp_path):
     assert causes == [None, None, "Waiting for 2 of cpu's GPUs: 5 of 6 are serving."]
 
 
-def test_the_wait_has_a_deadline_and_a_cleared_task_cannot_skip_it(yard):
-    yard.configure(caps={"cpu": {"gpus": 1}})
-    _, job = yard.deployed(), job_for(submitted(yard.installation))
+def test_the_wait_has_a_deadline_and_a_cleared_task_cannot_skip_it(scenario):
+    scenario.configure(caps={"cpu": {"gpus": 1}})
+    _, job = scenario.deployed(), job_for(submitted(scenario.installation))
     with pytest.raises(NonRetryableError, match="Clear wait_for_gpus"):
-        deploy.deploy(yard.installation, job)
-    age(yard.installation, 95)
-    assert wait_for_gpus(yard.installation, job)
-    age(yard.installation, 1)
+        deploy.deploy(scenario.installation, job)
+    age(scenario.installation, 95)
+    assert wait_for_gpus(scenario.installation, job)
+    age(scenario.installation, 1)
     with pytest.raises(NonRetryableError, match=r"Gave up after 96 h .* Waiting for 1 of cpu's GPUs"):
-        wait_for_gpus(yard.installation, job)
+        wait_for_gpus(scenario.installation, job)

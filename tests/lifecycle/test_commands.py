@@ -15,7 +15,7 @@ from modelyard.errors import BadInput
 from modelyard.lifecycle import names, stopping
 from modelyard.submissions.status import Status, change_status
 from modelyard.web.app import PREFIX, create_app
-from tests.lifecycle.yard import age
+from tests.lifecycle.scenario import age
 from tests.support.installations import (
     environment_for,
     modelyard,
@@ -36,8 +36,8 @@ def run(installation, tmp_path, monkeypatch):
     return run
 
 
-def test_each_command_says_what_it_did_and_a_repeat_changes_nothing(run, yard):
-    first, second, waiting = yard.deployed(), yard.deployed(), submitted(yard.installation)
+def test_each_command_says_what_it_did_and_a_repeat_changes_nothing(run, scenario):
+    first, second, waiting = scenario.deployed(), scenario.deployed(), submitted(scenario.installation)
     for arguments, said in [
         (
             ("protect", first, "--reason", "[b]ase", "--until", "2999-01-31"),
@@ -65,8 +65,8 @@ def test_each_command_says_what_it_did_and_a_repeat_changes_nothing(run, yard):
     assert run("unpromote", "prod") == "Removed prod.\n"
 
 
-def test_an_ended_test_says_what_it_deactivated_and_its_name_is_used_up(run, yard):
-    first, second = yard.deployed(), yard.deployed()
+def test_an_ended_test_says_what_it_deactivated_and_its_name_is_used_up(run, scenario):
+    first, second = scenario.deployed(), scenario.deployed()
     add = ("ab-test", "add", "t", first, second, "--hours", "2", "--deactivate", second)
     run(*add)
     assert f"It deactivated {second}." in run("ab-test", "end", "t")
@@ -74,50 +74,52 @@ def test_an_ended_test_says_what_it_deactivated_and_its_name_is_used_up(run, yar
         run(*add)
 
 
-def test_an_id_may_be_in_capitals_or_be_that_of_its_dag(run, yard):
-    model = yard.deployed()
+def test_an_id_may_be_in_capitals_or_be_that_of_its_dag(run, scenario):
+    model = scenario.deployed()
     for typed in (model.upper(), f"modelyard__{model}", f"{model}\r"):
-        assert run("show", typed, "--json")["submission_id"] == names.resolve(yard.database, typed) == model
+        assert (
+            run("show", typed, "--json")["submission_id"] == names.resolve(scenario.database, typed) == model
+        )
 
 
 @pytest.mark.parametrize("command", ["down", "up", "lifecycle", "deactivate ID", "redeploy ID", "protect ID"])
-def test_a_laptop_reads_a_clusters_database_and_does_not_act_on_it(run, yard, tmp_path, command):
+def test_a_laptop_reads_a_clusters_database_and_does_not_act_on_it(run, scenario, tmp_path, command):
     model = submitted(quick_installation(tmp_path, platform="kubernetes"))
-    change_status(yard.database, model, Status.DEPLOYED, "In the cluster.")
+    change_status(scenario.database, model, Status.DEPLOYED, "In the cluster.")
     with pytest.raises(BadInput, match="is a cluster's database"):
         run(*command.replace("ID", model).split())
     assert run("show", model, "--json")["status"] == "deployed"
 
 
-def test_this_machines_records_are_not_passed_off_as_those_of_a_remote_airflow(run, yard, monkeypatch):
-    model = yard.deployed()
+def test_this_machines_records_are_not_passed_off_as_those_of_a_remote_airflow(run, scenario, monkeypatch):
+    model = scenario.deployed()
     monkeypatch.setenv("MODELYARD_AIRFLOW_URL", "http://127.0.0.1:1")
     done = CliRunner().invoke(app, ["list"])
     assert model in done.stdout
     assert "is not that of http://127.0.0.1:1" in done.stderr
 
 
-def test_show_lists_every_protection(run, yard):
-    model = yard.deployed()
+def test_show_lists_every_protection(run, scenario):
+    model = scenario.deployed()
     run("promote", model, "--as", "prod")
     run("protect", model, "--reason", "A demo.", "--until", "2999-01-31")
     assert "A demo. (until 2999-01-31 00:00 UTC)" in run("show", model)
 
 
-def test_show_tells_an_artifact_that_is_not_built_from_one_that_is_released(run, yard):
-    model = submitted(yard.installation)
+def test_show_tells_an_artifact_that_is_not_built_from_one_that_is_released(run, scenario):
+    model = submitted(scenario.installation)
     assert "w8a8, not built" in run("show", model)
     run("cancel", model)
     run("teardown", model)
     assert "w8a8, released" in run("show", model)
 
 
-def test_a_list_is_read_from_an_airflow_page_by_page(run, yard, monkeypatch):
-    model = yard.deployed()
+def test_a_list_is_read_from_an_airflow_page_by_page(run, scenario, monkeypatch):
+    model = scenario.deployed()
     for name in "abc":
         run("promote", model, "--as", name)
     here, server = run("names", "--json"), FastAPI()
-    server.mount(PREFIX, create_app(lambda: None, lambda: yard.installation))
+    server.mount(PREFIX, create_app(lambda: None, lambda: scenario.installation))
     monkeypatch.setattr(httpx, "Client", lambda **_: TestClient(server))
     monkeypatch.setattr(api, "_PAGE", 2)
     monkeypatch.setenv("MODELYARD_AIRFLOW_TOKEN", "any")
@@ -139,9 +141,9 @@ def test_with_an_airflow_a_pass_and_a_dry_run_are_runs_of_the_dag(run, monkeypat
     assert confs == [{"dry_run": bool(flags)}]
 
 
-def test_a_dry_run_lists_what_the_real_one_does(run, yard):
-    idle = yard.deployed()
-    age(yard.installation, hours=73)
+def test_a_dry_run_lists_what_the_real_one_does(run, scenario):
+    idle = scenario.deployed()
+    age(scenario.installation, hours=73)
     assert run("lifecycle", "--dry-run").startswith(f"would deactivate {idle}: No battle or chat for 72 h")
     assert run("lifecycle", "--dry-run", "--json") == run("lifecycle", "--json") != run("lifecycle", "--json")
 
@@ -164,8 +166,8 @@ def test_a_dry_run_lists_what_the_real_one_does(run, yard):
         (("teardown", "nobody"), "no submission"),
     ],
 )
-def test_bad_input_is_named(run, yard, arguments, cause):
-    submission_id = yard.deployed()
+def test_bad_input_is_named(run, scenario, arguments, cause):
+    submission_id = scenario.deployed()
     with pytest.raises(BadInput, match=cause):
         run(*(submission_id if word == "ID" else word for word in arguments))
 

@@ -14,7 +14,7 @@ from tests.support.installations import submitted
 
 
 @dataclass
-class NotedRuns:
+class RecordedRuns:
     orders: list = field(default_factory=list)
     paused: bool = False
     broken: bool = False
@@ -37,20 +37,20 @@ class NotedRuns:
 
 @pytest.fixture
 def runs():
-    return NotedRuns()
+    return RecordedRuns()
 
 
 @pytest.fixture
-def http(yard, runs):
-    return TestClient(create_app(lambda: None, lambda: yard.installation, runs))
+def http(scenario, runs):
+    return TestClient(create_app(lambda: None, lambda: scenario.installation, runs))
 
 
 def post(http, submission_id, action, **body):
     return http.post(f"/api/submissions/{submission_id}/{action}", json=body or None)
 
 
-def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(http, runs, yard):
-    model = yard.deployed()
+def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(http, runs, scenario):
+    model = scenario.deployed()
     for action, body, status, starts_a_run in [
         ("protect", {}, "protected", False),
         ("protect", {"reason": "A demo.", "until": "2999-01-01T02:00+02:00"}, "protected", False),
@@ -70,26 +70,26 @@ def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(htt
 
 
 @pytest.mark.parametrize("action", ["redeploy", "resubmit"])
-def test_a_repeat_names_the_first_run_until_the_model_is_deployed(http, runs, yard, action):
-    model = yard.deployed()
-    stopping.deactivate(yard.installation, model, "Stopped.")
+def test_a_repeat_names_the_first_run_until_the_model_is_deployed(http, runs, scenario, action):
+    model = scenario.deployed()
+    stopping.deactivate(scenario.installation, model, "Stopped.")
     first, again = (post(http, model, action).json() for _ in range(2))
     assert again["run"] == first["run"] == vars(runs.orders[0].run)
 
-    yard.deploy(first["submission_id"])
+    scenario.deploy(first["submission_id"])
     assert post(http, model, action).json()["run"] is None
     assert len(runs.orders) == 1
 
 
-def test_a_repeat_names_no_run_that_this_airflow_does_not_have(http, yard):
-    model = yard.deployed()
-    stopping.deactivate(yard.installation, model, "Stopped.")
-    operations.request(yard.installation, Action.REDEPLOY, model)
+def test_a_repeat_names_no_run_that_this_airflow_does_not_have(http, scenario):
+    model = scenario.deployed()
+    stopping.deactivate(scenario.installation, model, "Stopped.")
+    operations.request(scenario.installation, Action.REDEPLOY, model)
     assert post(http, model, "redeploy").json()["run"] is None
 
 
-def test_resubmitting_gives_one_new_version_of_the_same(http, runs, yard):
-    model = yard.deployed(
+def test_resubmitting_gives_one_new_version_of_the_same(http, runs, scenario):
+    model = scenario.deployed(
         model_name="{{ x }}", formatter="chatml", quantization="q4", targets=["l40s", "cpu"]
     )
     post(http, model, "teardown")
@@ -97,17 +97,17 @@ def test_resubmitting_gives_one_new_version_of_the_same(http, runs, yard):
     assert (first["submission_id"], first["status"]) == (again["submission_id"], "pending")
     assert first["submission_id"] == "models-tiny_v2"
     for name in ("model_name", "revision", "formatter", "generation_params", "quantization", "targets"):
-        assert first[name] == yard.record(model)[name]
+        assert first[name] == scenario.record(model)[name]
     assert [order.run.dag_id for order in runs.orders[1:]] == ["modelyard_submit"]
 
 
-def test_a_request_that_airflow_cannot_follow_leaves_nothing_pending(http, runs, yard):
-    model = yard.deployed()
+def test_a_request_that_airflow_cannot_follow_leaves_nothing_pending(http, runs, scenario):
+    model = scenario.deployed()
     runs.paused = True
-    assert (post(http, model, "deactivate").status_code, yard.statuses(model)) == (409, ["deployed"])
-    stopping.deactivate(yard.installation, model, "Stopped.")
+    assert (post(http, model, "deactivate").status_code, scenario.statuses(model)) == (409, ["deployed"])
+    stopping.deactivate(scenario.installation, model, "Stopped.")
     runs.paused, runs.broken = False, True
-    assert (post(http, model, "redeploy").status_code, yard.statuses(model)) == (503, ["failed"])
+    assert (post(http, model, "redeploy").status_code, scenario.statuses(model)) == (503, ["failed"])
 
 
 @pytest.mark.parametrize(
@@ -120,14 +120,14 @@ def test_a_request_that_airflow_cannot_follow_leaves_nothing_pending(http, runs,
         ("add-target", {"target": "l40s"}, 409, "is pending"),
     ],
 )
-def test_a_refusal_says_what_to_do(http, yard, action, body, status, cause):
-    response = post(http, submitted(yard.installation), action, **body)
+def test_a_refusal_says_what_to_do(http, scenario, action, body, status, cause):
+    response = post(http, submitted(scenario.installation), action, **body)
     assert response.status_code == status
     assert cause in response.json()["detail"]
 
 
-def test_names_and_tests_protect_and_release_their_models(http, runs, yard):
-    first, second = yard.deployed(), yard.deployed()
+def test_names_and_tests_protect_and_release_their_models(http, runs, scenario):
+    first, second = scenario.deployed(), scenario.deployed()
     test = {"name": "t", "submissions": [first, second], "hours": 1, "deactivate": [second]}
     assert http.post("/api/ab-tests", json=test).json()["state"] == "running"
     for each in (first, second):
@@ -143,16 +143,16 @@ def test_names_and_tests_protect_and_release_their_models(http, runs, yard):
     assert http.get("/api/ab-tests").json()["ab_tests"][0].items() >= test.items()
     assert http.delete("/api/names/prod").json()["changed"]
     assert http.get("/api/names").json() == {"names": [], "total": 0}
-    assert yard.statuses(first, second) == ["protected", "inactive"]
+    assert scenario.statuses(first, second) == ["protected", "inactive"]
 
 
-def test_names_and_tests_come_in_pages_or_one_by_one(http, yard):
+def test_names_and_tests_come_in_pages_or_one_by_one(http, scenario):
     def page(path):
         body = http.get(f"/api/{path}").json()
         total, (rows,) = body.pop("total"), body.values()
         return "".join(each["name"] for each in rows), total
 
-    models = [yard.deployed(), yard.deployed()]
+    models = [scenario.deployed(), scenario.deployed()]
     for name in "bca":
         http.put(f"/api/names/{name}", json={"submission_id": models[0]})
         http.post("/api/ab-tests", json={"name": name, "submissions": models, "hours": 1})

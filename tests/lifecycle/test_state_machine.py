@@ -15,7 +15,7 @@ from modelyard.db.tables import now
 from modelyard.errors import BadInput, NonRetryableError
 from modelyard.lifecycle import ab_tests, activity, gpu_queue, names, operations, scheduled_pass, stopping
 from modelyard.lifecycle.requests import AbTest, Action, ProtectionRequest
-from tests.lifecycle.yard import Yard, age
+from tests.lifecycle.scenario import Scenario, age
 from tests.support.installations import quick_installation, submitted
 
 MAY_BECOME = {
@@ -27,28 +27,28 @@ MAY_BECOME = {
     "torndown": set(),
 }
 SERVING = {"deployed", "protected"}
-ROOM = 3
+CAPACITY = 3
 
 ids = st.sampled_from([f"models-tiny_v{version}" for version in (1, 2, 3, 4)])
 few_names = st.sampled_from(["a", "b"])
 
 
-class Life(RuleBasedStateMachine):
+class Lifecycle(RuleBasedStateMachine):
     """Four submissions share one artifact, on a pool with room for three."""
 
     def __init__(self):
         super().__init__()
-        self.root = Path(tempfile.mkdtemp(prefix="modelyard-life-"))
-        rules = {"caps": {"cpu": {"gpus": ROOM + 1, "reserve": 1}}, "ab_tests_at_once": 2}
+        self.root = Path(tempfile.mkdtemp(prefix="modelyard-lifecycle-"))
+        rules = {"caps": {"cpu": {"gpus": CAPACITY + 1, "reserve": 1}}, "ab_tests_at_once": 2}
         self.installation = quick_installation(self.root, lifecycle=rules)
-        self.yard, self.database, self.rules = (
-            Yard(self.installation),
+        self.scenario, self.database, self.rules = (
+            Scenario(self.installation),
             self.installation.database,
             self.installation.settings.lifecycle,
         )
-        first = self.yard.deployed()
-        self.manifest = self.yard.manifest(first)
-        self.yard.deployed(), self.yard.deployed(), submitted(self.installation)
+        first = self.scenario.deployed()
+        self.manifest = self.scenario.manifest(first)
+        self.scenario.deployed(), self.scenario.deployed(), submitted(self.installation)
 
     def teardown(self):
         self.installation.close()
@@ -69,13 +69,13 @@ class Life(RuleBasedStateMachine):
         assert self.rows() == before
 
     @rule(submission_id=ids)
-    def arrive(self, submission_id):
-        if self.yard.statuses(submission_id) == ["pending"]:
+    def deploy(self, submission_id):
+        if self.scenario.statuses(submission_id) == ["pending"]:
             try:
                 if not gpu_queue.obstacle(
                     self.installation.database, submission_id, self.installation.settings
                 ):
-                    self.yard.deploy(submission_id)
+                    self.scenario.deploy(submission_id)
             except NonRetryableError as error:
                 stopping.fail(self.installation, submission_id, str(error))
 
@@ -89,8 +89,8 @@ class Life(RuleBasedStateMachine):
 
     @rule(submission_id=ids, with_an_end=st.booleans())
     def protect(self, submission_id, with_an_end):
-        wish = ProtectionRequest(until=now().timestamp() + 3600 if with_an_end else None)
-        self.twice(lambda: operations.protect(self.installation, submission_id, wish))
+        request = ProtectionRequest(until=now().timestamp() + 3600 if with_an_end else None)
+        self.twice(lambda: operations.protect(self.installation, submission_id, request))
 
     @rule(submission_id=ids)
     def unprotect(self, submission_id):
@@ -121,22 +121,22 @@ class Life(RuleBasedStateMachine):
 
         self.twice(command)
 
-    @rule(hours=st.sampled_from([2, 80, 200]), latecomer=st.none() | ids)
-    def run_lifecycle(self, hours, latecomer):
+    @rule(hours=st.sampled_from([2, 80, 200]), late_protection=st.none() | ids)
+    def run_lifecycle(self, hours, late_protection):
         age(self.installation, hours)
         before = self.rows()
         planned = scheduled_pass.plan(self.installation, dry_run=True)
         assert self.rows() == before
-        if latecomer:
-            self.protect(latecomer, with_an_end=False)
+        if late_protection:
+            self.protect(late_protection, with_an_end=False)
         kept = [key for key, model in activity.models(self.database).items() if _is_kept_by_hand(model)]
         taken = scheduled_pass.carry_out(self.installation, planned)
-        assert set(self.yard.statuses(*kept)) <= {"protected"}
-        assert latecomer or taken == planned.steps
+        assert set(self.scenario.statuses(*kept)) <= {"protected"}
+        assert late_protection or taken == planned.steps
 
     @invariant()
-    def the_record_and_the_world_agree(self):
-        rows, history, holds, promoted, _ = self.rows()
+    def records_services_and_files_agree(self):
+        rows, history, protections, promoted, _ = self.rows()
         status = {row.submission_id: row.status for row in rows}
         for submission_id in status:
             past = [row.status for row in history if row.submission_id == submission_id]
@@ -144,18 +144,18 @@ class Life(RuleBasedStateMachine):
             assert all(new in MAY_BECOME[old] for old, new in itertools.pairwise(past))
         protected = {key for key in status if status[key] == "protected"}
         running = [item for item in ab_tests.queue(self.database) if item.state == "running"]
-        assert protected == {row.submission_id for row in holds}
+        assert protected == {row.submission_id for row in protections}
         assert protected >= {row.submission_id for row in promoted}
         assert protected >= {each for item in running for each in item.submissions}
         assert len(running) <= 2
-        assert self.yard.served() == {key for key in status if status[key] in SERVING}
-        assert len(self.yard.served()) <= ROOM
+        assert self.scenario.served() == {key for key in status if status[key] in SERVING}
+        assert len(self.scenario.served()) <= CAPACITY
         assert self.manifest.exists() == (set(status.values()) != {"torndown"})
 
 
 def _is_kept_by_hand(model):
-    return any(hold.holder == "hand" and not hold.until for hold in model.holds)
+    return any(each.holder == "hand" and not each.until for each in model.protections)
 
 
-TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=20, stateful_step_count=40)
+TestLifecycle = Lifecycle.TestCase
+TestLifecycle.settings = settings(max_examples=20, stateful_step_count=40)

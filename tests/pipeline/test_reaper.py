@@ -18,7 +18,7 @@ from modelyard.pipeline import deploy, profile
 from modelyard.platforms.interface import ServiceStatus, State
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.status import Status, change_status
-from tests.lifecycle.yard import Yard
+from tests.lifecycle.scenario import Scenario
 from tests.pipeline.building import artifact_of, built
 from tests.support.installations import job_for, quick_installation, submitted
 from tests.support.records import record_json
@@ -73,14 +73,14 @@ def test_half_written_files_go_unless_a_job_is_at_them_or_the_place_is_not_ours(
 
 
 def test_a_deployed_model_that_waits_for_a_node_turns_the_pass_red_and_keeps_its_status(tmp_path):
-    yard = Yard(quick_installation(tmp_path))
-    model = yard.deployed()
-    yard.installation.platform.services.status = lambda _: ServiceStatus(
+    scenario = Scenario(quick_installation(tmp_path))
+    model = scenario.deployed()
+    scenario.installation.platform.services.status = lambda _: ServiceStatus(
         State.STARTING, "The pod is unschedulable."
     )
     with pytest.raises(ModelyardError, match=f"{model}: .*unschedulable"):
-        reap(yard.installation, lambda _: "ended")
-    assert yard.statuses(model) == ["deployed"]
+        reap(scenario.installation, lambda _: "ended")
+    assert scenario.statuses(model) == ["deployed"]
 
 
 def test_a_deployed_model_whose_engine_died_is_started_again_until_it_cannot_be(installation):

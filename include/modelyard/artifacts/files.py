@@ -39,7 +39,7 @@ def delete_files(
     database: Database, connections: Connections, submission_id: str, revision: str, mirror_url: str
 ) -> None:
     """Of a torn-down submission's artifacts and mirrored source, those that no other submission needs."""
-    places = {uri: references.is_needed(uri) for uri in references.held(database, submission_id)}
+    places = {uri: references.is_needed(uri) for uri in references.unreleased(database, submission_id)}
     if mirror := mirror_of(mirror_url, revision):
         places = {mirror: references.is_source_needed(revision)} | places
     with from_quantizer():

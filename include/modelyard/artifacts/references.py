@@ -62,7 +62,7 @@ def users(database: Database, root: str, folder: str) -> set[str]:
         return set(connection.scalars(of_artifact.union(of_mirror)))
 
 
-def held(database: Database, submission_id: str) -> set[str]:
+def unreleased(database: Database, submission_id: str) -> set[str]:
     """The artifacts that the submission has not released yet."""
     query = sa.select(references.c.uri).filter_by(submission_id=submission_id, released_at=None)
     with database.read() as connection:

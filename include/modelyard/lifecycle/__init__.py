@@ -1,1 +1,1 @@
-"""A model's life after it is deployed: operations, protections, names, caps, the scheduled pass and the reaper."""
+"""What follows a deployment: operations, protections, names, caps, the scheduled pass and the reaper."""

@@ -85,9 +85,9 @@ def start(database: Database, name: str, settings: LifecycleSettings) -> bool:
             return False
         if any(lock_status(connection, each) not in SERVING for each in test.submissions):
             return False
-        hold = Protection(protections.BY_AB_TEST + name, f"In A/B test {name}.", None)
+        protection = Protection(protections.BY_AB_TEST + name, f"In A/B test {name}.", None)
         for submission_id in test.submissions:
-            protections.hold(connection, submission_id, hold)
+            protections.add(connection, submission_id, protection)
         _update(connection, name, state="running", started_at=now(), note="Its models are protected.")
     return True
 
@@ -113,7 +113,7 @@ def _release(connection: sa.Connection, test: StoredAbTest) -> tuple[list[str], 
     reason = f"A/B test {test.name} has ended."
     for submission_id in test.submissions:
         protections.remove(connection, submission_id, ours)
-        if submission_id in named and not protections.holds_on(connection, submission_id):
+        if submission_id in named and not protections.protections_of(connection, submission_id):
             stopping.mark(connection, submission_id, Status.INACTIVE, reason, even_if_protected=True)
         protections.release(connection, submission_id, ours, reason)
     kept = [each for each in named if lock_status(connection, each) in SERVING]

@@ -32,14 +32,14 @@ def models(database: Database) -> dict[str, Model]:
         ],
         was_inactive,
     ).where((_columns.status != Status.TORNDOWN) | _HAS_FILES)
-    holds = collections.defaultdict(list)
+    found = collections.defaultdict(list)
     with database.read() as connection:
         rows = connection.execute(query.order_by(_columns.timestamp)).all()
         for row in connection.execute(protections.select()):
-            holds[row.submission_id].append(Protection(row.holder, row.reason, row.until))
+            found[row.submission_id].append(Protection(row.holder, row.reason, row.until))
     return {
         key: Model(
-            key, status, status_at, max(filter(None, used), default=None), redeployed, holds[key], score
+            key, status, status_at, max(filter(None, used), default=None), redeployed, found[key], score
         )
         for key, status, status_at, *used, score, redeployed in rows
     }

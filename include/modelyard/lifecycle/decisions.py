@@ -30,7 +30,7 @@ class Model:
     status_at: datetime
     last_used_at: datetime | None = None
     redeployed: bool = False
-    holds: Sequence[Protection] = ()
+    protections: Sequence[Protection] = ()
     family_friendly_score: float | None = None
 
 
@@ -70,7 +70,7 @@ def decide(
     steps += [
         Step("unprotect", model.submission_id, f"Its protection by {ended[0].holder} has run out.")
         for model in models.values()
-        if (ended := [hold for hold in model.holds if hold.until and hold.until <= now])
+        if (ended := [each for each in model.protections if each.until and each.until <= now])
     ]
     serving = [model for model in models.values() if model.status in SERVING]
     free = [model for model in serving if model.status == "deployed" and model.submission_id not in wanted]
@@ -132,7 +132,7 @@ def _teardowns(models: Collection[Model], settings: LifecycleSettings, now: date
             yield Step("teardown", model.submission_id, "An earlier teardown left its files.")
         elif (
             model.status in ("inactive", "failed")
-            and not model.holds
+            and not model.protections
             and hours is not None
             and now - model.status_at >= timedelta(hours=hours)
         ):

@@ -41,9 +41,9 @@ class Runs(Protocol):
 
 def available_actions(record: Record) -> tuple[str, ...]:
     """Unprotect is left out where it would end nothing: names and A/B tests have their own commands."""
-    holds = record.protections
-    held_by_others = holds and not any(ends_by_hand(hold.holder, hold.until) for hold in holds)
-    return () if record.status == Status.PROTECTED and held_by_others else ACTIONS[Status(record.status)]
+    found = record.protections
+    only_others = found and not any(ends_by_hand(each.holder, each.until) for each in found)
+    return () if record.status == Status.PROTECTED and only_others else ACTIONS[Status(record.status)]
 
 
 def operate(

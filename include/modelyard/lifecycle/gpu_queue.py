@@ -1,4 +1,4 @@
-"""Who holds GPUs and who waits for them. A submission holds them from its turn until it stops being live."""
+"""Who has GPUs and who waits for them. A submission keeps them from its turn until it stops being live."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -53,14 +53,14 @@ def _ask(database: Database, submission_id: str, settings: Settings) -> Wait | N
             raise WrongStatus(f"{submission_id} became {status} while it waited for GPUs.")
         query = _LIVE if caps else _LIVE.where(_columns.submission_id == submission_id)
         rows = {row.submission_id: row for row in connection.execute(query)}
-        if _holds(ours := rows.pop(submission_id)):
+        if _has_gpus(ours := rows.pop(submission_id)):
             return None
         since = ours.gpus_asked_at or now()
-        held = frozenset(need for row in rows.values() if _holds(row) for need in _needs(row, settings))
+        held = frozenset(need for row in rows.values() if _has_gpus(row) for need in _needs(row, settings))
         ahead = [
             _needs(row, settings)
             for row in rows.values()
-            if not _holds(row) and row.gpus_asked_at and row.gpus_asked_at < since
+            if not _has_gpus(row) and row.gpus_asked_at and row.gpus_asked_at < since
         ]
         cause = lacking(_needs(ours, settings), held, ahead, caps)
         had_waited = ours.status_reason.startswith(_WAITING)
@@ -76,7 +76,7 @@ def _ask(database: Database, submission_id: str, settings: Settings) -> Wait | N
     return Wait(cause, since) if cause else None
 
 
-def _holds(row: sa.Row[Any]) -> bool:
+def _has_gpus(row: sa.Row[Any]) -> bool:
     return row.status in SERVING or row.gpus_granted_at is not None
 
 

@@ -108,8 +108,8 @@ def _require(connection: sa.Connection, name: str) -> Name:
 
 
 def _point(connection: sa.Connection, old: Name | None, new: Name, settings: LifecycleSettings) -> None:
-    hold = Protection(protections.BY_NAME + new.name, f"Promoted as {new.name}.", None)
-    protections.hold(connection, new.submission_id, hold)
+    protection = Protection(protections.BY_NAME + new.name, f"Promoted as {new.name}.", None)
+    protections.add(connection, new.submission_id, protection)
     if old:
         _remove(connection, old, settings)
     connection.execute(names.insert().values(vars(new)))
@@ -119,5 +119,5 @@ def _remove(connection: sa.Connection, old: Name, settings: LifecycleSettings) -
     """The model stays protected for a while: requests to it are under way, and a rollback needs it."""
     until = now() + timedelta(hours=settings.rollback_hours)
     ending = Protection(protections.BY_NAME + old.name, f"It was promoted as {old.name}.", until)
-    protections.wind_down(connection, old.submission_id, ending)
+    protections.set_end(connection, old.submission_id, ending)
     connection.execute(names.delete().where(names.c.name == old.name))

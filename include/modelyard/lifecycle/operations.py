@@ -79,7 +79,7 @@ def request(
     if action == Action.REDEPLOY:
         return _redeploy(installation, submission_id, run)
     changed = _stop(installation.database, action, submission_id)
-    unfinished = action == Action.TEARDOWN and references.held(installation.database, submission_id)
+    unfinished = action == Action.TEARDOWN and references.unreleased(installation.database, submission_id)
     return Outcome(submission_id, changed, order(action, submission_id) if changed or unfinished else None)
 
 
@@ -97,7 +97,7 @@ def _stop(database: Database, action: Action, submission_id: str) -> bool:
     if status == new:
         return old != new
     if action != Action.CANCEL and (old == Status.PROTECTED or old in stopping.STOPS_FROM[new]):
-        raise WrongStatus(protections.explain_holds(database, submission_id))
+        raise WrongStatus(protections.explain_protections(database, submission_id))
     raise _refusal(action, submission_id, old)
 
 

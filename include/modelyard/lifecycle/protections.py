@@ -22,12 +22,12 @@ def _one(submission_id: str, holder: str) -> sa.ColumnElement[bool]:
     return (_columns.submission_id == submission_id) & (_columns.holder == holder)
 
 
-def holds_on(connection: sa.Connection, submission_id: str) -> list[Protection]:
+def protections_of(connection: sa.Connection, submission_id: str) -> list[Protection]:
     query = sa.select(_columns.holder, _columns.reason, _columns.until).filter_by(submission_id=submission_id)
     return [Protection(*row) for row in connection.execute(query.order_by(_columns.holder))]
 
 
-def hold(connection: sa.Connection, submission_id: str, new: Protection) -> bool:
+def add(connection: sa.Connection, submission_id: str, new: Protection) -> bool:
     """Add or replace a holder's protection, and return whether that changed anything."""
     if (status := lock_status(connection, submission_id)) not in SERVING:
         remedy = {Status.PENDING: "Wait until it is deployed.", Status.TORNDOWN: "Resubmit it."}
@@ -35,7 +35,7 @@ def hold(connection: sa.Connection, submission_id: str, new: Protection) -> bool
             f"{submission_id} is {status}, and only a model that serves can be protected or promoted. "
             + remedy.get(status, "Redeploy it first.")
         )
-    if new in holds_on(connection, submission_id):
+    if new in protections_of(connection, submission_id):
         return False
     connection.execute(protections.delete().where(_one(submission_id, new.holder)))
     connection.execute(protections.insert().values(submission_id=submission_id, **vars(new)))
@@ -43,7 +43,7 @@ def hold(connection: sa.Connection, submission_id: str, new: Protection) -> bool
     return True
 
 
-def wind_down(connection: sa.Connection, submission_id: str, ending: Protection) -> None:
+def set_end(connection: sa.Connection, submission_id: str, ending: Protection) -> None:
     """Give an existing protection an end, whatever the model's status."""
     connection.execute(protections.update().where(_one(submission_id, ending.holder)).values(vars(ending)))
 
@@ -67,7 +67,7 @@ def release(
 def is_protected(database: Database, submission_id: str) -> bool:
     """Whatever its status: a protection outlasts `modelyard down`."""
     with database.read() as connection:
-        return bool(holds_on(connection, submission_id))
+        return bool(protections_of(connection, submission_id))
 
 
 def protect(database: Database, submission_id: str, asked: ProtectionRequest) -> bool:
@@ -76,7 +76,7 @@ def protect(database: Database, submission_id: str, asked: ProtectionRequest) ->
     with database.write(lock=submission_id) as connection:
         earlier = connection.scalar(sa.select(_columns.reason).where(_one(submission_id, BY_HAND)))
         reason = asked.reason or earlier or "Protected by hand."
-        return hold(connection, submission_id, Protection(BY_HAND, reason, asked.until))
+        return add(connection, submission_id, Protection(BY_HAND, reason, asked.until))
 
 
 def unprotect(database: Database, submission_id: str) -> bool:
@@ -96,23 +96,23 @@ def expire(database: Database, submission_id: str, at: datetime, reason: str) ->
         return release(connection, submission_id, _columns.until <= at, reason)
 
 
-def explain_holds(database: Database, submission_id: str) -> str:
+def explain_protections(database: Database, submission_id: str) -> str:
     """How to end each protection that stands in a user's way."""
     with database.read() as connection:
-        holds = holds_on(connection, submission_id)
-    commands = {_way_out(submission_id, each) for each in holds} or {f"unprotect {submission_id}"}
+        found = protections_of(connection, submission_id)
+    commands = {_command_to_end(submission_id, each) for each in found} or {f"unprotect {submission_id}"}
     windows = "".join(
         f" {each.reason} Its rollback window ends at {moment(each.until)}."
-        for each in holds
+        for each in found
         if each.until and each.holder.startswith(BY_NAME)
     )
     steps = " and ".join(f"`modelyard {each}`" for each in sorted(commands))
     return f"{submission_id} is protected.{windows} First run {steps}."
 
 
-def _way_out(submission_id: str, hold: Protection) -> str:
-    if ends_by_hand(hold.holder, hold.until):
+def _command_to_end(submission_id: str, protection: Protection) -> str:
+    if ends_by_hand(protection.holder, protection.until):
         return f"unprotect {submission_id}"
-    if hold.holder.startswith(BY_NAME):
-        return f"unpromote {hold.holder.removeprefix(BY_NAME)}"
-    return f"ab-test end {hold.holder.removeprefix(BY_AB_TEST)}"
+    if protection.holder.startswith(BY_NAME):
+        return f"unpromote {protection.holder.removeprefix(BY_NAME)}"
+    return f"ab-test end {protection.holder.removeprefix(BY_AB_TEST)}"

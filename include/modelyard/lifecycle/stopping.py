@@ -26,7 +26,7 @@ STOPS_FROM = {
 def deactivate(
     installation: Installation, submission_id: str, reason: str, *, even_if_protected: bool = False
 ) -> Status:
-    """A protection that is overridden keeps the files, and holds again after a redeploy."""
+    """A protection that is overridden keeps the files, and applies again after a redeploy."""
     status = mark(
         installation.database, submission_id, Status.INACTIVE, reason, even_if_protected=even_if_protected
     )

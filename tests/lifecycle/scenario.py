@@ -17,7 +17,7 @@ from tests.support.installations import submitted
 from tests.support.records import record_json
 
 
-class NamedServices(dict):
+class FakeServices(dict):
     poll_seconds = 0
 
     def create(self, spec):
@@ -38,10 +38,10 @@ class NamedServices(dict):
         return [*self.values()]
 
 
-class Yard:
+class Scenario:
     def __init__(self, installation):
         self.installation, self.database = installation, installation.database
-        installation.platform.services = NamedServices()
+        installation.platform.services = FakeServices()
 
     def deployed(self, name="tiny", **fields):
         submission_id = submitted(self.installation, name, **fields)

@@ -32,7 +32,7 @@ jobs:
           --max-regression 10% --baseline production
           --summary summary.md
         env:
-          # A rerun, or a push that leaves the file alone, follows the submission that already exists.
+          # A rerun or a push follows the submission that exists, unless the file or the weights have changed.
           KEY: ${{ github.repository }}/${{ github.event.number }}/${{ hashFiles('submission.json') }}
           MODELYARD_AIRFLOW_URL: ${{ vars.AIRFLOW_URL }}
           MODELYARD_AIRFLOW_USERNAME: ${{ secrets.AIRFLOW_USERNAME }}

@@ -5,12 +5,13 @@
 #   needs: MODELYARD_AIRFLOW_URL, MODELYARD_AIRFLOW_USERNAME, MODELYARD_AIRFLOW_PASSWORD
 #   gates: MIN_THROUGHPUT, MIN_FAMILY_FRIENDLY, and MAX_REGRESSION (0.1 is 10%) with BASELINE (an id)
 #
-# Prints the record. Exits with 0, 1 (the run failed), 2 (bad input) or 3 (a gate failed).
+# Prints the record. Exits with 0, 1 (the run failed, or the model does not serve), 2 (bad input) or 3 (a gate failed).
 set -euo pipefail
 shopt -s inherit_errexit
 
 file=${1:?the file of the submission}
-run_id=ci-$(printf %s "${2:?an idempotency key}" | sha256sum | cut -c1-32)-1
+# Intake reads the key from the run's id, and gives the same submission for the same key and weights.
+run_id=ci-$(printf %s "${2:?an idempotency key}" | sha256sum | cut -c1-32)-$(date +%s)-$RANDOM$RANDOM
 airflow=${MODELYARD_AIRFLOW_URL%/}
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
@@ -60,8 +61,6 @@ done
 log_in
 jq --arg id "$run_id" '{dag_run_id: $id, logical_date: null, conf: .}' "$file" >"$work/run" || fail 2 "$file is not JSON."
 api /api/v2/dags/modelyard_submit/dagRuns --data @"$work/run" >/dev/null
-same=$(api "/api/v2/dags/modelyard_submit/dagRuns/$run_id" | jq --slurpfile ours "$file" '. == null or .conf == $ours[0]')
-[[ $same == true ]] || fail 2 "The idempotency key was used for a different submission. Choose another."
 wait_for modelyard_submit "$run_id"
 rejection=$(xcom rejection)
 [[ -z $rejection ]] || fail 2 "$rejection"
@@ -73,13 +72,18 @@ wait_for "modelyard__$id" submitted
 record=$(api "/modelyard/api/submissions/$id")
 echo "$record"
 [[ $outcome == success ]] || fail 1 "The run failed: $airflow/modelyard/submissions/$id"
+status=$(jq -r .status <<<"$record")
+[[ $status == deployed || $status == protected ]] || fail 1 "$id does not serve: it is $status. $(jq -r .status_reason <<<"$record")"
 
 # In jq, null is less than any number, so an unknown figure passes no gate.
 gate() { [[ $(jq --argjson least "$2" "$1 >= \$least" <<<"$record") == true ]] || fail 3 "$1 is not at least $2."; }
 [[ -z ${MIN_THROUGHPUT-} ]] || gate .throughput_at_target "$MIN_THROUGHPUT"
 [[ -z ${MIN_FAMILY_FRIENDLY-} ]] || gate .family_friendly_score "$MIN_FAMILY_FRIENDLY"
 if [[ -n ${MAX_REGRESSION-} ]]; then
-  before=$(api "/modelyard/api/submissions/$BASELINE" | jq .throughput_at_target)
-  [[ $before != null ]] || fail 2 "$BASELINE has no throughput at the target latency."
+  # A figure from another pool, or at another latency, is no comparison.
+  newest='.targets[0] as $pool | [.profiles[] | select(.completed_at and .target == $pool)][-1] | {target, latency_target}'
+  before=$(api "/modelyard/api/submissions/$BASELINE" | jq --argjson ours "$(jq "$newest" <<<"$record")" \
+    '[.profiles[]? | select({target, latency_target} == $ours)][-1].throughput_at_target')
+  [[ $before != null ]] || fail 2 "$BASELINE has no throughput on the same pool at the same target latency."
   gate .throughput_at_target "$(jq -n "$before * (1 - $MAX_REGRESSION)")"
 fi

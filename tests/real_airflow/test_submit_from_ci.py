@@ -83,5 +83,11 @@ def test_curl_and_the_command_share_a_key_and_outlast_a_restart(root, airflow, d
 
     modelyard(*submit, "--min-throughput", "1e9", "--summary", summary, env=ci, check=3)
     assert f"`{record['submission_id']}` failed a gate" in summary.read_text()
-    assert intake_runs() == before + 1
-    airflow.request("POST", f"/modelyard/api/submissions/{record['submission_id']}/teardown")
+    submissions = airflow.request("GET", "/modelyard/api/submissions")["submissions"]
+    assert [each["model_repo"] for each in submissions].count(record["model_repo"]) == 1
+    modelyard("teardown", record["submission_id"], env=ci)
+    assert "does not serve: it is torndown" in modelyard(*submit, "--wait", env=ci, check=1).stderr
+    assert (
+        json.loads(modelyard("show", record["submission_id"], "--json", env=ci).stdout)["status"]
+        == "torndown"
+    )

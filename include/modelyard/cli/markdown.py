@@ -8,14 +8,14 @@ from modelyard.submissions.gates import Verdict
 from modelyard.submissions.record import Artifact, CompleteProfile, Record
 
 
-def summarize(record: Record, *, green: bool, verdicts: Sequence[Verdict], page: str) -> str:
+def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict], page: str) -> str:
     passed = all(verdict.passed for verdict in verdicts)
-    outcome = "failed" if not green else "failed a gate" if not passed else "passed"
+    outcome = "failed" if failure else "failed a gate" if not passed else "passed"
     parts = [
-        f"### {_mark(green and passed)} {_code(record.submission_id)} {outcome}",
+        f"### {_mark(passed and not failure)} {_code(record.submission_id)} {outcome}",
         f"{_code(record.model_repo)} at {_code(record.revision[:12])} ({record.model_size}, "
         f"{record.quantization}) is **{record.status}**. [Open its page](<{page}>).",
-        *(f"> {_code(cause)}" for cause in _causes(record)),
+        *([f"> {_code(failure)}"] if failure else []),
     ]
     if verdicts:
         rows = ([_mark(each.passed), _code(f"--{each.gate}"), _text(each.summary)] for each in verdicts)
@@ -31,12 +31,6 @@ def summarize(record: Record, *, green: bool, verdicts: Sequence[Verdict], page:
         )
         parts += ["<details><summary>Stages</summary>", _table(["", "Stage", "Time"], rows), "</details>"]
     return "\n\n".join(parts) + "\n"
-
-
-def _causes(record: Record) -> list[str]:
-    if record.status == "failed":
-        return [record.status_reason]
-    return [f"{stage.stage}: {stage.error}" for stage in record.failures]
 
 
 def _target(artifact: Artifact, profile: CompleteProfile | None) -> list[str]:

@@ -19,6 +19,7 @@ from modelyard.lifecycle.requests import (
     parse,
 )
 from modelyard.submissions.figures import protection
+from modelyard.submissions.gates import why_not_passed
 from modelyard.submissions.record import OperationResult
 from modelyard.typed import Typed
 
@@ -87,8 +88,11 @@ def _operate(
 ) -> OperationResult:
     with api_to_act_on(url) as api:
         result, end = api.operate(action, submission_id, body, wait=wait)
-    if end and (action in BUILDING or not end.green):
-        finish_with(result, green=end.green, as_json=as_json, log=end.log)
+    # A repeat has no run to wait for, and fails all the same if the model has stopped since.
+    must_serve = action in (Action.REDEPLOY, RESUBMIT) and bool(end or result.status != "pending")
+    failure = why_not_passed(result, green=not end or end.green, must_serve=must_serve)
+    if failure or (end and action in BUILDING):
+        finish_with(result, failure=failure, as_json=as_json, log=end.log if end else None)
     elif as_json:
         print_json(result)
     else:

@@ -19,6 +19,7 @@ from modelyard.errors import ModelyardError
 from modelyard.orchestration.standalone.environment import require_airflow
 from modelyard.submissions.figures import size
 from modelyard.submissions.files import read_submission
+from modelyard.submissions.gates import why_not_passed
 from modelyard.submissions.locations import is_hub_repo
 
 if TYPE_CHECKING:
@@ -43,18 +44,18 @@ def run(
         raise ModelyardError("Serving on this machine needs torch. Install Modelyard with its `local` extra.")
     with progress.status(Text(f"Reading {submission.model_repo}")):
         submission_id = take_in(installation, submission, intake_key=secrets.token_hex(16))
-    green = _run_pipeline(installation, submission_id, keep=keep)
+    failure = _run_pipeline(installation, submission_id, keep=keep)
     record = get_record(installation.database, submission_id)
     page = installation.settings.home / "pages" / f"{submission_id}.html"
     page.parent.mkdir(exist_ok=True)
     try:
-        finish_with(record, green=green, as_json=as_json, log=str(log_path(installation, submission_id)))
+        finish_with(record, failure=failure, as_json=as_json, log=str(log_path(installation, submission_id)))
     finally:
         write_page(record, page)
 
 
-def _run_pipeline(installation: "Installation", submission_id: str, *, keep: bool) -> bool:
-    """Return whether the run was green. However it ends, nothing but a kept model is left running."""
+def _run_pipeline(installation: "Installation", submission_id: str, *, keep: bool) -> str | None:
+    """Return why it did not pass, if it did not. However it ends, nothing but a kept model is left running."""
     from modelyard.lifecycle.stopping import deactivate
     from modelyard.orchestration.standalone.run import log_path, run_dag, settle, why_it_ended
     from modelyard.submissions.records import get_record
@@ -81,9 +82,10 @@ def _run_pipeline(installation: "Installation", submission_id: str, *, keep: boo
         raise
     with on_stop_signals(signal.SIG_IGN):
         settle(installation, submission_id, why_it_ended(installation, submission_id))
+        failure = why_not_passed(get_record(installation.database, submission_id), green=green)
         if not keep:
             deactivate(installation, submission_id, "Stopped when `modelyard run` ended.")
-    return green
+    return failure
 
 
 def _announce(installation: "Installation", submission_id: str) -> None:

@@ -18,7 +18,7 @@ from modelyard.orchestration import submitting
 from modelyard.orchestration.rest_client import Airflow
 from modelyard.submissions import ids
 from modelyard.submissions.files import read_submission
-from modelyard.submissions.gates import Gates
+from modelyard.submissions.gates import Gates, why_not_passed
 from modelyard.submissions.record import Record
 
 GATE_FAILED = 3
@@ -33,7 +33,8 @@ def submit(
     wait: Annotated[bool, typer.Option("--wait", help="Wait until the submission's own run ends.")] = False,
     url: AirflowUrl = None,
     idempotency_key: Annotated[
-        str | None, _for_ci("A repeat with the same key follows the first submission.", metavar="KEY")
+        str | None,
+        _for_ci("A repeat with the same key and weights follows the first submission.", metavar="KEY"),
     ] = None,
     min_throughput: Annotated[
         str | None, _for_ci("Requests a second at the target latency.", metavar="N")
@@ -119,14 +120,16 @@ def _conclude(
     airflow: Airflow, submission_id: str, gates: Gates, summary: Path | None, *, green: bool, as_json: bool
 ) -> None:
     record = Record(**airflow.record(submission_id))
-    verdicts = gates.judge(record)
+    failure, verdicts = why_not_passed(record, green=green), gates.judge(record)
     if summary:
         write_file(
-            summary, summarize(record, green=green, verdicts=verdicts, page=_page(airflow, submission_id))
+            summary, summarize(record, failure=failure, verdicts=verdicts, page=_page(airflow, submission_id))
         )
     if verdicts:
         record = record.model_copy(update={"gates": verdicts})
-    finish_with(record, green=green, as_json=as_json, log=f"{airflow.url}/dags/{ids.dag_id(submission_id)}")
+    finish_with(
+        record, failure=failure, as_json=as_json, log=f"{airflow.url}/dags/{ids.dag_id(submission_id)}"
+    )
     for verdict in verdicts:
         word, style = ("passed", "green") if verdict.passed else ("FAILED", "red")
         progress.print(f"{word} --{verdict.gate}: {verdict.summary}", style=style, soft_wrap=True)

@@ -18,15 +18,14 @@ STATUS_STYLES = {"deployed": "green", "protected": "green", "pending": "yellow",
 _MAX_RESULT_LENGTH = 500
 
 
-def finish_with(record: Record, *, green: bool, as_json: bool, log: str) -> None:
-    """Print the record, and fail with the cause if the run was red."""
+def finish_with(record: Record, *, failure: str | None, as_json: bool, log: str | None) -> None:
+    """Print the record, and then raise the failure, if any."""
     if as_json:
         print_json(record)
     else:
         console.print(Text(), summary(record))
-    if not green:
-        cause = record.status_reason if record.status == "failed" else " ".join(_failures(record))
-        raise ModelyardError(f"{printable(cause) or 'The run failed.'} The log: {log}")
+    if failure:
+        raise ModelyardError(printable(failure) + (f" The log: {log}" if log else ""))
 
 
 def summary(record: Record) -> RenderableType:
@@ -65,7 +64,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         ("Rating", record.celo_rating is not None and _rating(record)),
         *((name, _result(value)) for name, value in record.results.items()),
         ("Stages", duration(sum(stage.seconds or 0 for stage in record.stages)) + " in all"),
-        *(("Failed", cause) for cause in _failures(record) if record.status != "failed"),
+        *(("Failed", f"{each.stage}: {each.error}") for each in record.failures if record.status != "failed"),
     ]
     return [(label, value) for label, value in facts if value]
 
@@ -85,10 +84,6 @@ def _stress(last: StoredStressRound) -> str:
 def _rating(record: Record) -> str:
     low, high = number(record.celo_low, ".0f"), number(record.celo_high, ".0f")
     return f"{record.celo_rating:.0f} ({low} to {high}) after {record.num_battles:,} battles"
-
-
-def _failures(record: Record) -> list[str]:
-    return [f"{stage.stage}: {stage.error}" for stage in record.failures]
 
 
 def _targets(record: Record) -> Table:

@@ -53,6 +53,7 @@ def form(settings: Settings) -> dict[str, Param]:
 @task
 def intake() -> str:
     """Validates, pins the commit, assigns the id and records the submission. The id is its XCom."""
+    from modelyard.submissions.intake import idempotency
     from modelyard.submissions.intake.registration import take_in
 
     context = get_current_context()
@@ -63,7 +64,10 @@ def intake() -> str:
         key = context["run_id"]
     with fail_without_retry():
         try:
-            return take_in(load_installation(), parse_submission(given), key)
+            installation, submission = load_installation(), parse_submission(given)
+            if idempotency_key := ids.idempotency_key_of(context["run_id"]):
+                key = idempotency.for_json(installation.database, idempotency_key, submission)
+            return take_in(installation, submission, key, by_weights=bool(idempotency_key))
         except BadInput as error:
             context["ti"].xcom_push("rejection", str(error))  # For `modelyard submit` to show.
             raise
@@ -76,6 +80,15 @@ def _give_up(context: Context) -> None:
     fail(load_installation(), submission_id, f"Its DAG could not be triggered: {context.get('exception')}")
 
 
+def _is_pending(context: Context) -> bool:
+    """A repeated key may name a submission whose run is over. Its DAG may be gone, and must not run again."""
+    from modelyard.submissions import submissions
+
+    submission_id = context["ti"].xcom_pull(task_ids="intake")
+    return submissions.load(load_installation().database, submission_id).status == "pending"
+
+
+@task.run_if(_is_pending, "The submission has had its run.")
 # A sensor holds a worker, and a crowd of them must leave some to the submissions that are under way.
 @task.sensor(poke_interval=0.25, timeout=600, max_active_tis_per_dag=4, on_failure_callback=_give_up)
 def wait_for_dag(submission_id: Any) -> PokeReturnValue:

@@ -113,6 +113,16 @@ def ranked_records(database: Database) -> list[RankedSummary]:
     ]
 
 
+def rating_groups(database: Database, submission_ids: list[str]) -> dict[str, int]:
+    """Of those that are rated."""
+    columns = submissions.c
+    query = sa.select(columns.submission_id, columns.rating_group).where(
+        columns.submission_id.in_(submission_ids), columns.celo_rating.is_not(None)
+    )
+    with database.read() as connection:
+        return dict(connection.execute(query).all())
+
+
 class Standings:
     """Worked out for each request, since a new profile can change who is fastest at any time."""
 

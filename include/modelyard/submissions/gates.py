@@ -1,4 +1,4 @@
-"""Whether a submission is good enough for CI to go on. A figure that is unknown passes no gate."""
+"""Whether a submission passed: its run, its status and the gates. A figure that is unknown passes no gate."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,16 @@ from modelyard.measure.profiling.curve import throughput_at
 from modelyard.measure.profiling.results import Profile, Row
 from modelyard.measure.safety.minimum import meets_minimum
 from modelyard.submissions.record import Record
+
+
+def why_not_passed(record: Record, *, green: bool, must_serve: bool = True) -> str | None:
+    """The cause, given the record at a run's end. A green run may have deactivated its model as unsafe."""
+    if not green:
+        errors = " ".join(f"{stage.stage}: {stage.error}" for stage in record.failures)
+        return record.status_reason if record.status == "failed" else errors or "The run failed."
+    if must_serve and not record.is_serving:
+        return f"{record.submission_id} does not serve: it is {record.status}. {record.status_reason}"
+    return None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 
 from modelyard.submissions.locations import is_hub_repo
 from modelyard.typed import fold
@@ -48,6 +49,19 @@ def temporary_name(kind: str, *parts: str) -> str:
 
 def dag_id(submission_id: str) -> str:
     return DAG_PREFIX + submission_id
+
+
+def intake_run_id(idempotency_key: str | None) -> str:
+    """A new id for a run of `modelyard_submit`. It carries the key, since the run's config is the submission."""
+    if idempotency_key is None:
+        return f"submit-{secrets.token_hex(8)}"
+    digest = hashlib.sha256(idempotency_key.encode(errors="replace")).hexdigest()[:32]
+    return f"ci-{digest}-{secrets.token_hex(8)}"
+
+
+def idempotency_key_of(run_id: str) -> str | None:
+    found = re.fullmatch(r"(ci-[0-9a-f]{32})-.+", run_id)
+    return found[1] if found else None
 
 
 def as_typed(text: str) -> str:

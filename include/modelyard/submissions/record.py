@@ -64,6 +64,10 @@ class Summary(Part):
     celo_low: float | None
     celo_high: float | None
 
+    @property
+    def is_serving(self) -> bool:
+        return self.status in ("deployed", "protected")
+
     def as_submitted(self) -> dict[str, Any]:
         """The JSON that submits the same model again."""
         given = self.model_dump(mode="json", include=set(Submission.model_fields))

@@ -10,8 +10,8 @@ READING = frozenset({"GET", "HEAD"})
 
 def is_cross_site(headers: Mapping[str, str]) -> bool:
     """Browsers say where a request comes from, and pages cannot alter that. Other clients say nothing."""
-    if installation := headers.get("sec-fetch-site"):
-        return installation not in ("same-origin", "none")
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
     # Over plain HTTP, and in old browsers, there is only the origin.
     origin = headers.get("origin")
     return origin is not None and origin.partition("://")[2] != headers.get("host")

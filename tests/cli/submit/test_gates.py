@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.cli.markdown import summarize
-from modelyard.submissions.gates import Gates
+from modelyard.submissions.gates import Gates, why_not_passed
 from tests.support.records import changed, profile_at
 
 
@@ -46,7 +46,7 @@ def test_a_baseline_on_another_pool_is_no_comparison(record):
 
 def test_the_summary_gives_the_outcome_each_gate_and_the_figures(record):
     verdicts = Gates(min_throughput=3, min_family_friendly=0.9).judge(record)
-    text = summarize(record, green=True, verdicts=verdicts, page="https://airflow.test/page")
+    text = summarize(record, failure=None, verdicts=verdicts, page="https://airflow.test/page")
     assert text.startswith(f"### ❌ `{record.submission_id}` failed a gate\n")
     assert "| ❌ | `--min-throughput` | 2.00 requests a second at 3.7 s; the minimum is 3. |" in text
     assert "| ✅ | `--min-family-friendly` |" in text
@@ -56,4 +56,5 @@ def test_the_summary_gives_the_outcome_each_gate_and_the_figures(record):
 
 
 def test_a_cause_stays_text_in_the_summary(broken):
-    assert "\n> `wait_ready: '@everyone' ![](x)`\n" in summarize(broken, green=False, verdicts=[], page="")
+    text = summarize(broken, failure=why_not_passed(broken, green=False), verdicts=[], page="")
+    assert "\n> `wait_ready: '@everyone' ![](x)`\n" in text

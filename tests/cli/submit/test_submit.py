@@ -1,4 +1,4 @@
-"""`modelyard submit` against a stand-in that fails on cue. tests/real_airflow has it against the real one."""
+"""`modelyard submit` against a stand-in that fails when told to. tests/real_airflow has it against the real one."""
 
 import json
 import re
@@ -10,22 +10,24 @@ from typer.testing import CliRunner
 from modelyard.cli.main import app
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.submissions import ids
+from tests.support.records import changed
 
 
 class StandIn:
-    """Every run ends at once. `mishaps` are what the next looks at the record meet: an error, an answer or a status."""
+    """Every run ends at once. `faults` are what the next looks at the record meet: an error, an answer or a status."""
 
     def __init__(self, record):
         self.record, self.outcome, self.rejection = record, "success", None
-        self.runs, self.logins, self.mishaps = {}, 0, []
+        self.runs, self.logins, self.faults = {}, 0, []
 
     def __call__(self, request):
-        if "/api/submissions/" in request.url.path and self.mishaps:
-            if isinstance(mishap := self.mishaps.pop(0), Exception):
-                raise mishap
-            if isinstance(mishap, httpx.Response):
-                return mishap
-            return httpx.Response(mishap, json={"detail": "Token Expired"})
+        if "/api/submissions/" in request.url.path and self.faults:
+            if isinstance(fault := self.faults.pop(0), Exception):
+                raise fault
+            if isinstance(fault, httpx.Response):
+                return fault
+            return httpx.Response(fault, json={"detail": "Token Expired"})
         found = self.answer(request.url.path, json.loads(request.content or "null"))
         return httpx.Response(200 if found else 404, json=found or {"detail": "There is none."})
 
@@ -113,11 +115,33 @@ def test_a_mistake_is_named_before_anything_is_submitted(airflow, options, messa
     assert not airflow.runs
 
 
-def test_a_key_makes_one_submission_and_is_not_for_another(airflow):
-    assert [submit("--idempotency-key", "k").stdout for _ in range(2)] == [f"{airflow.id}\n"] * 2
-    with pytest.raises(BadInput, match="different submission"):
-        submit("--idempotency-key", "k", file="two")
-    assert len(airflow.runs) == 1
+@pytest.mark.parametrize(
+    ("status", "reason"),
+    [
+        ("inactive", "Its family-friendly score of 0.000 is below the minimum"),
+        ("torndown", "Torn down by hand."),
+    ],
+)
+def test_a_green_run_does_not_pass_for_a_model_that_no_longer_serves(
+    airflow, record, tmp_path, status, reason
+):
+    airflow.record = changed(record, status=status, status_reason=reason)
+    with pytest.raises(ModelyardError, match=f"does not serve: it is {status}. {reason}") as caught:
+        submit("--min-throughput", "1", "--summary", "summary.md")
+    assert not isinstance(caught.value, BadInput)
+    assert (tmp_path / "summary.md").read_text().startswith(f"### ❌ `{airflow.id}` failed\n")
+
+
+def test_a_serving_model_whose_run_airflow_has_deleted_passes(airflow):
+    airflow.outcome = None
+    assert submit("--wait", "--idempotency-key", "k").exit_code == 0
+
+
+def test_each_repeat_takes_its_key_to_intake(airflow):
+    assert [submit("--idempotency-key", key).stdout for key in "kkx"] == [f"{airflow.id}\n"] * 3
+    submit()
+    first, again, other, without = map(ids.idempotency_key_of, airflow.runs)
+    assert (first == again != other, without) == (True, None)
 
 
 def test_a_refused_submission_does_not_use_up_its_key(airflow):
@@ -126,13 +150,12 @@ def test_a_refused_submission_does_not_use_up_its_key(airflow):
         submit("--idempotency-key", "k")
     airflow.rejection = None
     assert [submit("--idempotency-key", "k").exit_code for _ in range(2)] == [0, 0]
-    assert len(airflow.runs) == 2
 
 
 def test_the_wait_outlasts_a_restart_and_an_expired_token(airflow):
-    airflow.mishaps = [httpx.ConnectError("refused"), 502, httpx.Response(404, text="no backend"), 401]
+    airflow.faults = [httpx.ConnectError("refused"), 502, httpx.Response(404, text="no backend"), 401]
     done = submit("--wait")
-    assert (done.exit_code, airflow.mishaps, airflow.logins) == (0, [], 2)
+    assert (done.exit_code, airflow.faults, airflow.logins) == (0, [], 2)
     assert done.stderr.count("Airflow does not answer") == 1
 
 
@@ -140,6 +163,6 @@ def test_a_token_alone_works_until_it_expires(airflow, monkeypatch):
     monkeypatch.delenv("MODELYARD_AIRFLOW_PASSWORD")
     monkeypatch.setenv("MODELYARD_AIRFLOW_TOKEN", "token\n")
     assert (submit("--wait").exit_code, airflow.logins) == (0, 0)
-    airflow.mishaps = [401]
+    airflow.faults = [401]
     with pytest.raises(BadInput, match="so that it is renewed"):
         submit("--wait")

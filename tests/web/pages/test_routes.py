@@ -6,7 +6,9 @@ import pytest
 from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
+from modelyard.db.tables import artifact_references
 from modelyard.web.app import create_app
+from tests.support.battles import import_and_rate, on_record
 from tests.support.installations import quick_installation
 from tests.web.pages.conftest import MARKUP
 
@@ -89,6 +91,19 @@ def test_a_comparison_shows_what_differs_and_every_curve(http, models):
     differing = re.search(r'id="differing".*?</table>', page, re.S)[0]
     assert re.findall(r"<tr><th>(\w+)", differing) == ["model_repo", "quantization", "targets"]
     assert page.count("<polyline") == 3
+
+
+def test_a_comparison_says_when_its_ratings_share_no_scale(tmp_path):
+    installation = quick_installation(tmp_path)
+    on_record(installation, "abcd")
+    import_and_rate(installation, ("a", "b", 6, 4), ("c", "d", 9, 1))
+    with installation.database.write(lock="test") as connection:
+        artifact = connection.execute(artifact_references.select()).one()._asdict()
+        connection.execute(
+            artifact_references.insert(), [artifact | {"submission_id": each} for each in "abc"]
+        )
+    http = TestClient(create_app(lambda: None, lambda: installation))
+    assert ["never met" in http.get(f"/compare?id=a&id={other}").text for other in "bc"] == [False, True]
 
 
 def test_a_dags_tab_leads_to_its_submission(http, models):

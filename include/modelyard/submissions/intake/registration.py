@@ -2,15 +2,20 @@
 
 from modelyard.installation import Installation
 from modelyard.submissions import submissions
-from modelyard.submissions.intake import sizing
+from modelyard.submissions.intake import idempotency, sizing
 from modelyard.submissions.intake.admission import admit
 from modelyard.submissions.intake.pinning import pin
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.shapes import Shape
 
 
-def take_in(installation: Installation, given: Submission, intake_key: str) -> str:
-    """Return the new submission's id. A repeat with the same key returns the same id and looks nothing up."""
+def take_in(
+    installation: Installation, given: Submission, intake_key: str, *, by_weights: bool = False
+) -> str:
+    """Return the new submission's id. A repeat with the same key returns the same id and looks nothing up.
+
+    With `by_weights`, a repeat looks the weights up, and is a new submission if they have changed.
+    """
     with installation.database.read() as connection:
         if known := submissions.find_by_intake_key(connection, intake_key):
             return known
@@ -25,4 +30,6 @@ def take_in(installation: Installation, given: Submission, intake_key: str) -> s
     ]
     platform.check_model(submission, pins)
     shape = Shape.of(settings, submission.quantization, submission.targets)
+    if by_weights:
+        intake_key = idempotency.for_weights(intake_key, pins)
     return submissions.register(installation.database, intake_key, submission, pins, shape, placements)

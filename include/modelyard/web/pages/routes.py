@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
-from modelyard.ranking.leaderboard import leaderboard
+from modelyard.ranking.leaderboard import leaderboard, rating_groups
 from modelyard.submissions import ids
 from modelyard.submissions.intake.admission import admit
 from modelyard.submissions.records import count_records, get_record, list_records
@@ -76,7 +76,8 @@ def compare(request: Request, installation: CurrentInstallation) -> Response:
     if not 2 <= len(chosen) <= comparison.MAX_COMPARED:
         raise BadInput(f"Tick 2 to {comparison.MAX_COMPARED} submissions on the leaderboard to compare them.")
     records = [get_record(installation.database, possible_id(each)) for each in chosen]
-    return page(request, "compare", **comparison.describe(records))
+    groups = rating_groups(installation.database, chosen)
+    return page(request, "compare", groups=groups, **comparison.describe(records))
 
 
 @router.get("/chat")

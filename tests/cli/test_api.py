@@ -1,7 +1,10 @@
 """Commands against the routes of a server on loopback, from a machine whose own database is empty."""
 
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
 from unittest import mock
 
@@ -73,6 +76,21 @@ def test_a_command_prints_the_same_over_http_as_in_process(
     here = run(*arguments, settings=settings)
     assert remote(*arguments) == here
     assert all(model in here for model in (models[:1] if "ID" in command else models))
+
+
+def test_over_http_the_commands_load_nothing_from_an_extra(url, models, tmp_path):
+    file = battles_file(tmp_path / "battles.csv", (*models[1:], 1, 0))
+    commands = [["show", models[0]], ["list"], ["leaderboard"], ["export"], ["names"]]
+    commands.append(["battles", "import", str(file), "--dry-run", "--as-new"])
+    script = f"""
+import sys
+from modelyard.cli.main import app
+for words in {commands}:
+    app(words, standalone_mode=False)
+assert not set(sys.modules) & {{"sqlalchemy", "fastapi", "pandas", "numpy", "aiohttp"}}
+"""
+    login = {"MODELYARD_HOME": str(tmp_path), "MODELYARD_AIRFLOW_URL": url, "MODELYARD_AIRFLOW_TOKEN": "any"}
+    subprocess.run([sys.executable, "-c", script], env=os.environ | login, check=True)
 
 
 def test_a_shared_database_is_read_without_the_airflow_that_is_named_too(tmp_path, url, models, monkeypatch):

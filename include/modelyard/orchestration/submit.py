@@ -13,12 +13,8 @@ from modelyard.orchestration.hooks import load_installation
 from modelyard.orchestration.stage import fail_without_retry
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
-from modelyard.submissions.schema import (
-    QUANTIZATIONS,
-    GenerationParams,
-    Submission,
-    parse_submission,
-)
+from modelyard.submissions.schema import GenerationParams, Submission, parse_submission
+from quantizer.schemes import QUANTIZATIONS
 
 
 def form(settings: Settings) -> dict[str, Param]:

@@ -5,7 +5,6 @@ import math
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-import aiohttp
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from modelyard.chat.reasoning import split_reasoning
@@ -13,7 +12,6 @@ from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.typed import explain
 
-TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=10)
 _PROXY_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 MAX_ANSWER_BYTES = 256 << 20  # 64 replies of 32,768 tokens, with their log-probabilities.
 
@@ -29,6 +27,8 @@ class Unreachable(ServiceError):
 
 
 async def post(endpoint: Endpoint, path: str, body: dict[str, Any], shape: type[Answer]) -> Answer:
+    import aiohttp  # Here, so that commands such as `list` start without it.
+
     url = endpoint.url.rstrip("/") + path
     where = f"{endpoint.model} at {url}"
     try:
@@ -39,7 +39,7 @@ async def post(endpoint: Endpoint, path: str, body: dict[str, Any], shape: type[
             url,
             json={"model": endpoint.model} | body,
             headers=endpoint.headers,
-            timeout=TIMEOUT,
+            timeout=aiohttp.ClientTimeout(total=600, sock_connect=10),
             allow_redirects=False,
         ) as response:
             content = bytearray()

@@ -5,7 +5,8 @@ accounts for. Marks `failed` the submissions whose run ended, or was left paused
 Starts the service of a deployed model again if it has gone.
 
 Teardown tasks do most of this first. If the reaper finds something on every run, look at why they do not.
-If it is red, its log names what it could not fix, such as a deployed model that keeps crashing.
+If it is red, its log names what it could not fix, such as a deployed model that keeps crashing,
+or a promoted name whose model has stopped.
 """
 
 from airflow.sdk import DAG

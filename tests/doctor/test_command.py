@@ -6,7 +6,15 @@ import sqlalchemy as sa
 
 from modelyard.db.database import Database
 from modelyard.doctor.hub import judge_answer
+from modelyard.errors import ModelyardError
 from modelyard.findings import Finding, Status, redacted
+from modelyard.lifecycle import names
+from modelyard.lifecycle.reaper import reap
+from modelyard.orchestration.standalone.run import stop_local_models
+from modelyard.submissions import status
+from modelyard.submissions.status import change_status
+from tests.support.deployed import record_service
+from tests.support.installations import quick_installation, submitted
 from tests.support.servers import free_port
 
 CANARY = "canary-0123456789abcdef"
@@ -162,3 +170,23 @@ def test_a_postgresql_user_who_may_not_create_tables_fails(doctor, postgres_url)
 def test_a_notifier_is_loaded(doctor, tmp_path, key, entry, status):
     (tmp_path / "modelyard.toml").write_text(f"{key} = [{{{entry}}}]")
     assert doctor(AIRFLOW_HOME=str(tmp_path / "airflow"))["notifiers"]["status"] == status
+
+
+def test_a_name_whose_model_does_not_serve_fails_doctor_and_the_reaper(doctor, tmp_path):
+    installation = quick_installation(tmp_path)
+    submission_id = submitted(installation)
+    record_service(installation, submission_id)
+    change_status(
+        installation.database, submission_id, status.Status.DEPLOYED, "With no process, as after a reboot."
+    )
+    names.promote(installation.database, "prod", submission_id, installation.settings.lifecycle)
+    assert doctor()["names"]["detail"] == f"prod points at {submission_id}, which has lost its service."
+
+    stop_local_models(installation)
+    found = doctor()["names"]
+    assert (found["status"], found["remedy"].split("`")[1]) == (
+        "failed",
+        f"modelyard redeploy {submission_id}",
+    )
+    with pytest.raises(ModelyardError, match=f"prod points at {submission_id}, which is inactive"):
+        reap(installation, lambda run: None)

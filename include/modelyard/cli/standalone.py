@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
+from modelyard.cli.api import AirflowApi
 from modelyard.cli.connection import installation_to_act_on
-from modelyard.cli.output import Json, console, print_json, progress
+from modelyard.cli.output import Json, console, print_json, progress, warn
 from modelyard.cli.signals import on_stop_signals
-from modelyard.errors import BadInput
+from modelyard.errors import BadInput, ModelyardError
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.orchestration.standalone.environment import require_airflow
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ def up(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Start a local Airflow, with its UI and our DAGs, in the background."""
+    """Start a local Airflow, with its UI and our DAGs, in the background, and redeploy the promoted models."""
     require_airflow()
 
     from modelyard.orchestration.standalone import server
@@ -52,6 +54,25 @@ def up(
     else:
         console.print(f"Airflow is up at {login.url}\nUsername: {login.username}\nPassword: {login.password}")
         progress.print("Trigger modelyard_submit there, or run `modelyard submit FILE`.", style="dim")
+    if installation.platform.is_local:
+        with Airflow(login.url, username=login.username, password=login.password) as airflow:
+            _redeploy_promoted(AirflowApi(airflow))
+
+
+def _redeploy_promoted(api: AirflowApi) -> None:
+    """A redeploy leaves a model that is serving as it is. One that fails leaves Airflow up, to look into why."""
+    for submission_id in dict.fromkeys(
+        name["submission_id"] for name in api.read_all("names", "names")["names"]
+    ):
+        try:
+            result, end = api.operate("redeploy", submission_id, None, wait=True)
+        except ModelyardError as error:
+            warn(f"{submission_id} is promoted, and could not be redeployed: {error}")
+            continue
+        if result.status not in ("deployed", "protected"):
+            warn(f"{submission_id} is promoted, but {result.status}: {result.status_reason}")
+        elif end:
+            progress.print(f"Redeployed {submission_id}, which is promoted.")
 
 
 def down(as_json: Json = False) -> None:
@@ -64,7 +85,7 @@ def down(as_json: Json = False) -> None:
     except BadInput as error:
         raise BadInput(f"Nothing was stopped. {error}") from None
     was_up = server.down(installation.settings)
-    stopped = stop_local_models(installation) if installation.settings.platform == "local" else []
+    stopped = stop_local_models(installation) if installation.platform.is_local else []
     if as_json:
         print_json({"was_up": was_up, "stopped": stopped})
     else:
@@ -85,6 +106,6 @@ def _own_installation() -> "Installation":
     except OlderSchema:
         installation = Installation.load()
         with contextlib.closing(Database(installation.settings.database_url, check=False)) as database:
-            if installation.settings.platform == "local" and count_in_a_cluster(database):
+            if installation.platform.is_local and count_in_a_cluster(database):
                 raise
         return installation

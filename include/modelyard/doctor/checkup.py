@@ -26,7 +26,7 @@ def _examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
     try:
         settings = load_settings()
     except BadInput as error:
-        yield Finding("settings", Status.FAILED, str(error), "Mend this first: every other check reads it.")
+        yield Finding("settings", Status.FAILED, str(error), "Fix this first: every other check reads it.")
         return
 
     def database() -> Iterator[Finding]:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from modelyard.db import migrations
 from modelyard.db.database import Database
+from modelyard.doctor.names import check_names
 from modelyard.findings import Finding, Status
 from modelyard.settings.schema import Settings
 
@@ -37,3 +38,5 @@ def check_database(settings: Settings) -> Iterator[Finding]:
             f"has schema {migrations.HEAD}" if current else f"will get schema {migrations.HEAD} when used"
         )
         yield Finding("database", Status.OK, f"{database.name} {schema}.")
+    if current:
+        yield from check_names(settings)

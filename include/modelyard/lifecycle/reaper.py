@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from modelyard.artifacts import references
 from modelyard.errors import ModelyardError, NonRetryableError, from_quantizer
 from modelyard.installation import Installation
-from modelyard.lifecycle import restore, stopping
+from modelyard.lifecycle import names, restore, stopping
 from modelyard.lifecycle.runs import RunState, RunStates
 from modelyard.platforms.interface import State
 from modelyard.services import uses
 from modelyard.services.uses import Purpose
 from modelyard.submissions import stages, submissions
-from modelyard.submissions.status import SERVING, Status
+from modelyard.submissions.status import LIVE, SERVING, Status
 from modelyard.submissions.submissions import Run, StoredSubmission
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ def reap(installation: Installation, run_state: Callable[[Run], RunState]) -> di
         reaper.delete_services,
         reaper.delete_pods,
         reaper.restore_services,
+        reaper.check_names,
         reaper.abort_uploads,
     ):
         with reaper.collecting_errors():
@@ -140,6 +141,13 @@ class _Reaper:
     def _deactivate(self, submission_id: str, cause: str) -> None:
         reason = f"Its service was lost, and cannot be started again. {cause}"
         stopping.deactivate(self.installation, submission_id, reason, even_if_protected=True)
+
+    def check_names(self) -> None:
+        for name in names.all_names(self.database):
+            if (status := submissions.load(self.database, name.submission_id).status) not in LIVE:
+                self.problems.append(
+                    f"{name.name} points at {name.submission_id}, which is {status}. Redeploy it, or promote another."
+                )
 
     def abort_uploads(self) -> None:
         """A killed quantizer leaves parts in S3, which cost money and show in no listing."""

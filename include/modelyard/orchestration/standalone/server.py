@@ -20,6 +20,7 @@ from modelyard import children
 from modelyard.db.url import parse_url
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.installation import Installation
+from modelyard.lifecycle.requests import OPERATE_DAG
 from modelyard.orchestration.rest_client import Airflow
 from modelyard.orchestration.standalone.environment import airflow_environment
 from modelyard.orchestration.standalone.login import Login, airflow_home, saved_login, state_file
@@ -32,7 +33,7 @@ _USERNAME = "admin"
 
 
 def up(installation: Installation, port: int | None, database_url: str | None, dags: Path | None) -> Login:
-    """Return once the submit DAG can be triggered. If this Airflow is already up, just say where."""
+    """Return once submissions and operations can be triggered. If this Airflow is already up, just say where."""
     settings = installation.settings
     home = airflow_home(settings)
     if database_url:  # Escaped, since Airflow would expand a $ in the password.
@@ -147,7 +148,8 @@ def _wait_until_ready(supervisor: subprocess.Popen[bytes], login: Login, home: P
             with contextlib.suppress(ModelyardError, httpx.TransportError):
                 # Its first request builds the API that tasks call, which takes longer than a task waits.
                 httpx.get(f"{login.url}/execution/health", timeout=_START_SECONDS, trust_env=False)
-                if airflow.is_ready():
+                operate = airflow.request("GET", f"/api/v2/dags/{OPERATE_DAG}")
+                if airflow.is_ready() and not operate["is_stale"]:
                     return
             time.sleep(0.5)
     cause = children.last_error((home / "supervisor.log").read_text().splitlines())

@@ -1,8 +1,9 @@
 """One entry of `[[steps]]`. Nothing of the team's is imported here, so a broken step breaks no DAG."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from modelyard.platforms.kubernetes.settings import PodTemplate
 from modelyard.typed import AnyCase, Typed
@@ -12,7 +13,7 @@ STAGE_PREFIX = "step_"
 
 
 class Step(Typed):
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,39}$")
+    name: str
     when: Annotated[When, AnyCase] = "before_deployed"
     function: str | None = None
     """As `package.module:function`."""
@@ -21,6 +22,13 @@ class Step(Typed):
     pod_template: PodTemplate = Field(default={})
     timeout_seconds: float = Field(900, gt=0, le=7 * 24 * 3600)
     retries: int = Field(0, ge=0, le=100)
+
+    @field_validator("name")
+    @classmethod
+    def _fit_a_task_id(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", name):
+            raise ValueError(f"{name[:60]!r} should be at most 40 letters, digits, '-' and '_'.")
+        return name
 
     @model_validator(mode="after")
     def _function_or_image(self) -> Self:

@@ -15,7 +15,7 @@ from modelyard.platforms.interface import (
     StepJob,
 )
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image
+from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image, sidecar_image
 from modelyard.platforms.kubernetes.owners import owner_metadata
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.kubernetes.workloads import (
@@ -115,7 +115,7 @@ def step_pod(kubernetes: KubernetesSettings, job: StepJob) -> Resource:
     mounts = [{"name": "modelyard", "mountPath": _FILES}]
     files = {
         "name": FILES_CONTAINER,
-        "image": gateway_image(kubernetes),
+        "image": sidecar_image(kubernetes),
         "command": ["sh", "-c", *verbatim([_FILES_SCRIPT]), str(job.max_result_bytes + 1)],
         "args": _as_arguments(job.record),
         "restartPolicy": "Always",

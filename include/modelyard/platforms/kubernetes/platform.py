@@ -7,7 +7,7 @@ from modelyard.connections import Connections
 from modelyard.errors import BadInput
 from modelyard.findings import Finding, Status
 from modelyard.platforms.interface import Jobs, Serving
-from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image, serving_image
+from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image, serving_image, sidecar_image
 from modelyard.settings.schema import Settings
 
 
@@ -54,8 +54,10 @@ class KubernetesPlatform:
     def _images(self, target: str) -> set[str]:
         kubernetes, pool = self._settings.kubernetes, self._settings.pool(target)
         images = {quantizer_image(kubernetes, pool), serving_image(kubernetes, pool)}
-        if kubernetes.profile_in_pod or any(step.image for step in self._settings.steps):
+        if kubernetes.profile_in_pod:
             images.add(gateway_image(kubernetes))
+        if any(step.image for step in self._settings.steps):
+            images.add(sidecar_image(kubernetes))
         return images
 
     def diagnose_software(self) -> Finding:

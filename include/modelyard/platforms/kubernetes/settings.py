@@ -17,7 +17,7 @@ def _check_template(template: dict[str, Any]) -> dict[str, Any]:
     parts = {key: value for key, value in template.items() if key not in ("apiVersion", "kind")}
     for key, value in parts.items():
         if key not in ("metadata", "spec") or not isinstance(value, dict):
-            raise ValueError(f"should be part of a Pod, with the tables metadata and spec. Mend {key!r}.")
+            raise ValueError(f"should be part of a Pod, with the tables metadata and spec. Fix {key!r}.")
     if set(parts.get("metadata", {})) - {"labels", "annotations"}:
         raise ValueError("metadata takes labels and annotations alone. Remove the rest.")
     containers = parts.get("spec", {}).get("containers", [])
@@ -40,8 +40,10 @@ class KubernetesSettings(Typed):
     conn_id: str = "kubernetes_default"
 
     image_registry: str = ""
-    """Where the site pushed Modelyard's own images, such as `registry.example.com/ml`."""
+    """Where the team pushed Modelyard's own images, such as `registry.example.com/ml`."""
     image_tag: Annotated[str, NumberAsText] = __version__
+    sidecar_image: str = ""
+    """Hands a step its files, and needs only a shell. If empty, our gateway's."""
     pod_template: PodTemplate = Field(default={})
 
     job_service_account: str = "modelyard-job"

@@ -33,12 +33,13 @@ def leave(record):
 
 def with_steps(root, *steps):
     installation = quick_installation(root, steps=list(steps))
-    installation.platform.services = NamedServices()
+    services = installation.platform.services = NamedServices()
+    services.endpoint_for_jobs = lambda name: services.status(name).endpoint
     return installation
 
 
-def function(name, **fields):
-    return {"name": "check", "function": f"{__name__}:{name}"} | fields
+def function(called, **fields):
+    return {"name": "check", "function": f"{__name__}:{called}"} | fields
 
 
 def command(script):

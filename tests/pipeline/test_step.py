@@ -13,7 +13,7 @@ from modelyard.packaged import DAGS
 from modelyard.pipeline.deployed import deployed
 from modelyard.pipeline.step import run_step
 from modelyard.submissions import stages, submissions
-from tests.lifecycle.yard import NamedServices
+from tests.lifecycle.scenario import NamedServices
 from tests.orchestration.parsing import dags_in
 from tests.pipeline.building import built
 from tests.support.installations import environment_for, quick_installation, submitted

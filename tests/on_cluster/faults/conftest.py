@@ -30,7 +30,6 @@ SETTINGS = {
 }
 AIRFLOW = {
     "AIRFLOW__CORE__PARALLELISM": "16",
-    "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "120",
     # Airflow takes five minutes to notice that a task or a component is lost.
     "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "45",
     "AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "15",

@@ -116,8 +116,6 @@ def running_installation(root, settings, *, kubeconfig, minio, postgres, hub, in
         "MODELYARD_SETTINGS": str(root / "modelyard.toml"),
         "HF_HOME": str(root / "hub"),
         "AWS_EC2_METADATA_DISABLED": "true",
-        # New DAGs are parsed on demand. Parsing for no reason would take a core from the pods.
-        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
     }
     with running_airflow(environment | (variables or {}), airflows) as airflow:
         yield Installation(root, settings, airflows, airflow)

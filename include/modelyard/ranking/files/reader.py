@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import zlib
 from array import array
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,9 +17,10 @@ from modelyard.errors import BadInput
 from modelyard.ranking.files.cells import Coder, Table, key_of
 from modelyard.ranking.files.details import Details
 from modelyard.ranking.files.rows import Row, read_rows
-from modelyard.ranking.labels import label
+from modelyard.ranking.labels import label, plain_id
 from modelyard.ranking.ratings.tally import NO_CLUSTER, Integers, Outcome, Tally, tally
 from modelyard.reading import errors_about
+from modelyard.typed import tidy
 from quantizer.text.decoding import BadText
 
 MAX_BATTLES = 20_000_000
@@ -92,7 +94,7 @@ def _collect(rows: Iterator[Row], known: Collection[str] | None, details: Detail
     coder, coded = Coder(known), [np.empty((0, 3), np.int32)]
     keys, key_lines, count = bytearray(), array("q"), 0
     labels, digests = array("q"), array("q")
-    label_of = functools.lru_cache(maxsize=2**16)(lambda cell: label(cell) or NO_CLUSTER)
+    label_of = _quick_label if known is None else _stored_label
     while chunk := list(itertools.islice(rows, _CHUNK)):
         if (count := count + len(chunk)) > MAX_BATTLES:
             raise BadText(f"it has more than the limit of {MAX_BATTLES:,} battles. Split it.")
@@ -124,6 +126,18 @@ def _collect(rows: Iterator[Row], known: Collection[str] | None, details: Detail
         names_an_event=details.name_an_event,
     )
     return _without_repeated_ids(file, np.frombuffer(keys, "V16"), key_lines) if keys else file
+
+
+def _stored_label(cell: str) -> int:
+    return label(cell) or NO_CLUSTER
+
+
+def _quick_label(cell: str) -> int:
+    """Several times as fast. Its rare collisions join two clusters, which is harmless within one file."""
+    text = cell.strip() if cell.isascii() else tidy(cell)
+    if text[:1] == "0" or text[-2:] in (".0", ",0"):
+        text = plain_id(text)
+    return zlib.crc32(text.encode("utf-8", "replace"))  # NO_CLUSTER for a blank.
 
 
 def _raise_for_first_bad_row(coder: Coder, chunk: Sequence[Row]) -> None:

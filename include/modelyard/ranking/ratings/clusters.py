@@ -19,6 +19,7 @@ _FEW_CLUSTERS = 10  # With this many degrees of freedom of its own, a model gets
 _FULL_SPREAD = 4.0  # Makes a cluster of votes between equals count as one vote.
 _SCORES = np.array([1, 0, 0.5])  # By `Outcome`.
 _TINY = 1e-100
+_ODD = 0x1E3779B97F4A7C15  # Mixes two labels into one.
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def excesses(tally: Tally, chance: Floats) -> Iterator[tuple[int, Excess]]:
     yield from ((1, each) for each in (by_conversation, by_user) if each)
     if by_conversation and by_user:
         has_both = (conversation != NO_CLUSTER) & (user != NO_CLUSTER)
-        both = np.where(has_both, _numbered(conversation) * len(user) + _numbered(user) + 1, NO_CLUSTER)
+        both = np.where(has_both, conversation * _ODD + user, NO_CLUSTER)
         if by_both := _excess(tally, chance, both, default_spread=None):
             yield -1, by_both
 
@@ -60,13 +61,17 @@ def degrees_of_freedom(information: Floats, parts: list[tuple[int, Excess]]) -> 
 
 def conversations_by_model(tally: Tally) -> Floats:
     """A vote whose conversation is unknown counts as one."""
-    votes = tally.clustered.take(tally.clustered.labels[:, 0] != NO_CLUSTER)
-    cells = _Cells(tally, votes.pair, _numbered(votes.labels[:, 0]))
-    return tally.battles_by_model - cells.by_model(cells.sum(votes.counts) - 1)
+    rows, cluster = _by_cluster(tally.clustered.labels[:, 0], tally.clustered.counts)
+    cells = _Cells(tally, tally.clustered.pair[rows], cluster)
+    return tally.battles_by_model - cells.by_model(cells.sum(tally.clustered.counts[rows]) - 1)
 
 
-def _numbered(labels: Integers) -> Integers:
-    return np.unique(labels, return_inverse=True)[1]
+def _by_cluster(labels: Integers, counts: Floats) -> tuple[Integers, Integers]:
+    """The rows of the clusters that have several votes, cluster by cluster, and the number of each row's."""
+    rows = np.argsort(labels)
+    cluster = (np.diff(labels[rows], prepend=NO_CLUSTER) != 0).cumsum()
+    shared = (labels[rows] != NO_CLUSTER) & (np.bincount(cluster, counts[rows])[cluster] > 1)
+    return rows[shared], cluster[shared]
 
 
 class _Cells:
@@ -75,7 +80,11 @@ class _Cells:
     def __init__(self, tally: Tally, pair: Integers, cluster: Integers) -> None:
         self._size = len(tally.models)
         keys = np.concatenate([cluster * self._size + side[pair] for side in (tally.first, tally.second)])
-        keys, cell = np.unique(keys, return_inverse=True)
+        order = np.argsort(keys, kind="stable")  # Nearly in order already, which np.unique cannot use.
+        keys = keys[order]
+        starts = np.diff(keys, prepend=-1) != 0
+        keys, cell = keys[starts], np.empty(len(order), np.int32)
+        cell[order] = starts.cumsum(dtype=np.int32) - 1
         self.first, self.second = np.split(cell, 2)
         self.cluster, self.model = np.divmod(keys, self._size)
 
@@ -122,24 +131,28 @@ class _RandomEffects:
 
 def _excess(tally: Tally, chance: Floats, labels: Integers, default_spread: float | None) -> Excess | None:
     """None if no votes share a label, or if nothing shows how alike they are and there is no default."""
-    cluster = _numbered(labels)
-    shared = (labels != NO_CLUSTER) & (np.bincount(cluster, tally.clustered.counts)[cluster] > 1)
-    if not shared.any():
+    rows, cluster = _by_cluster(labels, tally.clustered.counts)
+    if not len(rows):
         return None
-    votes = tally.clustered.take(shared)
-    cells = _Cells(tally, votes.pair, cluster[shared])
-    residuals, per_vote = _SCORES[votes.outcome] - chance[votes.pair], (chance * (1 - chance))[votes.pair]
+    pair, outcome, counts = (
+        tally.clustered.pair[rows],
+        tally.clustered.outcome[rows],
+        tally.clustered.counts[rows],
+    )
+    cells = _Cells(tally, pair, cluster)
+    del rows, cluster  # There may be millions of votes.
+    residuals, per_vote = _SCORES[outcome] - chance[pair], (chance * (1 - chance))[pair]
     by_pair = tally.battles * chance * (1 - chance)
     by_model = tally.by_model(by_pair, by_pair)
     # Opponents share their residuals. This is 2 for a model with one opponent, and 1 for one with very many.
     overlap = 1 + tally.by_model(by_pair**2, by_pair**2) / by_model**2
 
-    information = cells.sum(votes.counts * per_vote)
-    products = (information**2 - cells.sum(votes.counts * per_vote**2)).clip(0)
+    information = cells.sum(counts * per_vote)
+    products = (information**2 - cells.sum(counts * per_vote**2)).clip(0)
     all_products, leverage = cells.by_model(products), (information / by_model[cells.model]).clip(0, 1)
     slope = (products * (1 - 2 * leverage) + leverage**2 * all_products[cells.model]).clip(0)
     effects = _RandomEffects(information, products, leverage, slope)
-    sums, squares = cells.sum(votes.counts * residuals, -1), cells.sum(votes.counts * residuals**2)
+    sums, squares = cells.sum(counts * residuals, -1), cells.sum(counts * residuals**2)
     if fitted := effects.fit(sums, squares, overlap[cells.model]):
         spread, spread_noise = fitted
     elif default_spread:
@@ -150,10 +163,12 @@ def _excess(tally: Tally, chance: Floats, labels: Integers, default_spread: floa
     # A vote goes into the sandwich as far as both of its models have the clusters for one.
     degrees = (all_products**2 / (cells.by_model(products**2) + _TINY) - 1).clip(0)
     trust = degrees / (degrees + _FEW_CLUSTERS)
-    first, second = trust[tally.first[votes.pair]], trust[tally.second[votes.pair]]
-    weights = votes.counts * np.minimum(first, second)
+    first, second = trust[tally.first[pair]], trust[tally.second[pair]]
+    weights = counts * np.minimum(first, second)
+    less_trusted = np.where(first <= second, cells.first, cells.second)
+    del first, second
     restore = effects.variance(spread) / effects.variance_after_fit(spread)
-    scale = np.sqrt(weights * votes.counts * restore[np.where(first <= second, cells.first, cells.second)])
+    scale = np.sqrt(weights * counts * restore[less_trusted])
     own_share = cells.by_model(cells.sum(weights * per_vote)) / (cells.by_model(information) + _TINY)
 
     per_spread = all_products / by_model**2
@@ -161,7 +176,7 @@ def _excess(tally: Tally, chance: Floats, labels: Integers, default_spread: floa
     shape = (cells.cluster[-1] + 1, len(tally.models))
     return Excess(
         scores=sparse.csr_array((cells.sum(scale * residuals, -1), (cells.cluster, cells.model)), shape),
-        counted=np.asarray(np.bincount(votes.pair, weights * residuals**2, len(chance)), np.float64),
+        counted=np.asarray(np.bincount(pair, weights * residuals**2, len(chance)), np.float64),
         pooled=(1 - own_share) * spread * per_spread / overlap,
         expected=spread * per_spread,
         noise=own_share**2 * own_noise + (1 - own_share**2) * spread_noise * per_spread**2,

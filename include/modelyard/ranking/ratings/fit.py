@@ -40,6 +40,8 @@ class Group:
 def fit(tally: Tally) -> list[Group]:
     """Fit each group by itself. The one with the most battles comes first."""
     count, labels = _components(len(tally.models), tally.first, tally.second, "weak")
+    if count == 1:  # Saves a copy of every clustered vote.
+        return [fit_group(tally)]
     of_pairs = labels[tally.first]
     of_votes = of_pairs[tally.clustered.pair]
     parts = map(tally.among, *(_positions(each, count) for each in (labels, of_pairs, of_votes)))

@@ -98,5 +98,5 @@ def tally(
     summed = Tally(tuple(sorted(names)), pairs // size, pairs % size, wins, losses, ties)
     if labels is None:
         return summed
-    known = (labels != NO_CLUSTER).any(axis=1)
-    return replace(summed, clustered=Clustered(row, outcome, weights, labels).take(known))
+    known, clustered = (labels != NO_CLUSTER).any(axis=1), Clustered(row, outcome, weights, labels)
+    return replace(summed, clustered=clustered if known.all() else clustered.take(known))

@@ -1,14 +1,19 @@
 """Bring what an installation has stored up to this release."""
 
 import contextlib
+import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from modelyard.artifacts.files import add_missing_marks
 from modelyard.db import migrations
 from modelyard.db.database import Database
+from modelyard.errors import ModelyardError
 
 if TYPE_CHECKING:
     from modelyard.installation import Installation
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,12 @@ def upgrade(installation: "Installation") -> Upgrade:
     """The only way that a schema is migrated. Every start repeats it, so each step must be safe to repeat."""
     with contextlib.closing(Database(installation.settings.database_url, check=False)) as database:
         previous = database.migrate()
+        try:
+            add_missing_marks(database, installation.connections, installation.settings.mirror_url)
+        except (ModelyardError, OSError) as error:
+            log.warning(
+                "Cannot mark this installation's files as in use. The reaper will try again. %s", error
+            )
     return Upgrade(database.name, previous, migrations.HEAD, changed=previous != migrations.HEAD)
 
 

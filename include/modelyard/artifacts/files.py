@@ -1,11 +1,12 @@
-"""A submission's files: read an artifact's manifest, and delete what a torn-down submission leaves."""
+"""A submission's files: read an artifact's manifest, mark what is in use, and delete what no longer is."""
 
 from typing import TYPE_CHECKING
 
 from modelyard.artifacts import references
+from modelyard.artifacts.marks import Marks
 from modelyard.connections import Connections
 from modelyard.db.database import Database
-from modelyard.db.deletions import delete_unless_used
+from modelyard.db.deletions import delete_unless_used, wait_for_deletions
 from modelyard.errors import NonRetryableError, from_quantizer
 
 if TYPE_CHECKING:
@@ -35,14 +36,52 @@ def mirror_of(mirror_url: str, revision: str) -> str | None:
     return f"{mirror_url}/{revision}" if mirror_url else None
 
 
+def mark_use(database: Database, connections: Connections, uri: str) -> None:
+    """Call before building or relying on a folder. From its return on, no installation deletes it."""
+    root, _, folder = uri.rpartition("/")
+    wait_for_deletions(database, uri)
+    with from_quantizer():
+        marks = marks_in(database, connections, root)
+        marks.add(folder)
+        marks.wait_for_deletions(folder)
+
+
+def add_missing_marks(database: Database, connections: Connections, mirror_url: str) -> None:
+    """For the files that a release without marks has built."""
+    with from_quantizer():
+        for root, needed in references.needed_folders(database, mirror_url).items():
+            marks = marks_in(database, connections, root)
+            for folder in filter(marks.has_files, needed - marks.ours()):
+                marks.add(folder)
+
+
+def remove_stale_marks(database: Database, connections: Connections, root: str, mirror_url: str) -> None:
+    """Those that were written just after a teardown, and those of killed deletions."""
+    with from_quantizer():
+        marks = marks_in(database, connections, root)
+        for folder in marks.ours() - references.needed_folders(database, mirror_url).get(root, set()):
+            if references.users(database, root, folder):  # A restored backup does not know the newest ones.
+                _release(database, connections, f"{root}/{folder}")
+        marks.remove_expired()
+
+
 def delete_files(
     database: Database, connections: Connections, submission_id: str, revision: str, mirror_url: str
 ) -> None:
-    """Of a torn-down submission's artifacts and mirrored source, those that no other submission needs."""
-    places = {uri: references.is_needed(uri) for uri in references.unreleased(database, submission_id)}
-    if mirror := mirror_of(mirror_url, revision):
-        places = {mirror: references.is_source_needed(revision)} | places
+    """Of a torn-down submission's artifacts and mirrored source, those that nothing else needs."""
     with from_quantizer():
-        for uri, is_needed in places.items():
-            delete_unless_used(database, uri, is_needed, connections.store(uri).delete_all)
+        for uri in filter(
+            None, [mirror_of(mirror_url, revision), *references.unreleased(database, submission_id)]
+        ):
+            _release(database, connections, uri)
     references.release(database, submission_id)  # Last: until then the lifecycle sees work left to do.
+
+
+def marks_in(database: Database, connections: Connections, root: str) -> Marks:
+    return Marks(connections.store(root), database.installation)
+
+
+def _release(database: Database, connections: Connections, uri: str) -> None:
+    root, _, folder = uri.rpartition("/")
+    marks = marks_in(database, connections, root)
+    delete_unless_used(database, uri, references.is_needed(uri), lambda: marks.release(folder))

@@ -1,5 +1,6 @@
 """Which submission refers to which artifact. An artifact is deleted with its last reference."""
 
+from collections import defaultdict
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -70,11 +71,22 @@ def unreleased(database: Database, submission_id: str) -> set[str]:
 
 
 def is_needed(uri: str) -> sa.ColumnElement[bool]:
-    return sa.exists(references.join(submissions).select().where(references.c.uri == uri, _NEEDS_FILES))
+    """`uri` is an artifact's folder, or a mirror's, which is named as its revision."""
+    uses_it = (references.c.uri == uri) | (submissions.c.revision == uri.rpartition("/")[2])
+    return sa.exists(references.join(submissions).select().where(uses_it, _NEEDS_FILES))
 
 
-def is_source_needed(revision: str) -> sa.ColumnElement[bool]:
-    return sa.exists().where(submissions.c.revision == revision, _NEEDS_FILES)
+def needed_folders(database: Database, mirror_url: str) -> dict[str, set[str]]:
+    """The artifacts and mirrors that are needed, by root. An artifact may be under an earlier `artifacts_url`."""
+    query = sa.select(references.c.uri, submissions.c.revision).join_from(references, submissions)
+    found = defaultdict(set)
+    with database.read() as connection:
+        for uri, revision in connection.execute(query.where(_NEEDS_FILES)):
+            root, _, folder = uri.rpartition("/")
+            found[root].add(folder)
+            if mirror_url:
+                found[mirror_url].add(revision)
+    return found
 
 
 def release(database: Database, submission_id: str) -> None:

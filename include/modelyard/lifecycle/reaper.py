@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from modelyard.artifacts import references
+from modelyard.artifacts import files, references
 from modelyard.errors import ModelyardError, NonRetryableError, from_quantizer
 from modelyard.installation import Installation
 from modelyard.lifecycle import names, restore, stopping
@@ -35,6 +35,7 @@ def reap(installation: Installation, run_state: Callable[[Run], RunState]) -> di
         reaper.delete_pods,
         reaper.restore_services,
         reaper.check_names,
+        reaper.update_marks,
         reaper.abort_uploads,
     ):
         with reaper.collecting_errors():
@@ -59,7 +60,7 @@ class _Reaper:
         try:
             with from_quantizer():
                 yield
-        except ModelyardError as error:
+        except (ModelyardError, OSError) as error:
             self.problems.append(f"{subject}: {error}" if subject else str(error))
 
     def note(self, kind: str, name: str) -> None:
@@ -149,19 +150,28 @@ class _Reaper:
                     f"{name.name} points at {name.submission_id}, which is {status}. Redeploy it, or promote another."
                 )
 
+    def _roots(self) -> list[str]:
+        settings = self.installation.settings
+        return [root for root in (settings.artifacts_url, settings.mirror_url) if root]
+
+    def update_marks(self) -> None:
+        connections, mirror_url = self.installation.connections, self.installation.settings.mirror_url
+        files.add_missing_marks(self.database, connections, mirror_url)
+        for root in self._roots():
+            files.remove_stale_marks(self.database, connections, root, mirror_url)
+
     def abort_uploads(self) -> None:
         """A killed quantizer leaves parts in S3, which cost money and show in no listing."""
-        settings = self.installation.settings
-        for root in filter(None, [settings.artifacts_url, settings.mirror_url]):
-            store = self.installation.connections.store(root)
-            folders = {name.partition("/")[0] for name in store.half_written()}
+        for root in self._roots():
+            marks = files.marks_in(self.database, self.installation.connections, root)
+            folders = {name.partition("/")[0] for name in marks.root.half_written()}
             building = {
                 job.submission_id
                 for job in stages.under_way(self.database)
                 if job.stage.startswith("quantize_")
             }
-            for folder in sorted(folders):
-                # A place that no submission of ours knows may be somebody else's.
+            # Another installation's job may be writing to a folder that it has marked, or that we do not know.
+            for folder in sorted(folders - marks.of_others()):
                 if (users := references.users(self.database, root, folder)) and not users & building:
-                    store.below(folder).sweep()
+                    marks.root.below(folder).sweep()
                     self.note("uploads", f"{root}/{folder}")

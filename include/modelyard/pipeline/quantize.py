@@ -4,10 +4,9 @@ from typing import Any
 
 from modelyard.artifacts import references
 from modelyard.artifacts.bucket import ensure_bucket
-from modelyard.artifacts.files import find_manifest, mirror_of, require_manifest
+from modelyard.artifacts.files import find_manifest, mark_use, mirror_of, require_manifest
 from modelyard.artifacts.jobs import quantize_job
 from modelyard.artifacts.references import Placement
-from modelyard.db.deletions import wait_for_deletions
 from modelyard.errors import NonRetryableError
 from modelyard.installation import Installation
 from modelyard.pipeline.render import require_servable
@@ -44,7 +43,7 @@ def plan(installation: Installation, task: TaskRun) -> QuantizeJob | None:
     if placement.uri.startswith("s3://"):
         ensure_bucket(connections.s3, placement.uri.split("/")[2], create=settings.create_bucket)
     for place in filter(None, [placement.uri, mirror_of(settings.mirror_url, stored.pins.revision)]):
-        wait_for_deletions(database, place)
+        mark_use(database, connections, place)
     job = quantize_job(settings, stored, stored.pins, placement, task.owner(installation.id))
     manifest = find_manifest(connections, placement.uri)
     is_built = manifest and (manifest.check is not None or "--check" not in job.arguments)

@@ -1,9 +1,10 @@
 """### Lifecycle
 
 Rates the models, moves the A/B test queue on, ends protections that have run out, deactivates the models
-that have lost or lie idle, and tears down those that have been inactive or failed for the grace period.
+that have lost, are idle or scored below the minimum, and tears down those that have long been inactive or failed.
 
-Trigger it with `dry_run` to see what it would do. A protected model is never touched.
+Trigger it with `dry_run` to see what it would do. It never stops a protected model.
+A `warn` step in its XCom names a model that needs your attention.
 If it is red, the log names the steps that failed. The others were taken, and the next run tries again.
 """
 

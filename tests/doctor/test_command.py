@@ -179,7 +179,7 @@ def test_a_name_whose_model_does_not_serve_fails_doctor_and_the_reaper(doctor, t
     change_status(
         installation.database, submission_id, status.Status.DEPLOYED, "With no process, as after a reboot."
     )
-    names.promote(installation.database, "prod", submission_id, installation.settings.lifecycle)
+    names.promote(installation.database, "prod", submission_id, installation.settings.lifecycle, None)
     assert doctor()["names"]["detail"] == f"prod points at {submission_id}, which has lost its service."
 
     stop_local_models(installation)

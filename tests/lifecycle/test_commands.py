@@ -13,6 +13,7 @@ from modelyard.cli import api
 from modelyard.cli.main import app
 from modelyard.errors import BadInput
 from modelyard.lifecycle import names, stopping
+from modelyard.submissions import submissions
 from modelyard.submissions.status import Status, change_status
 from modelyard.web.app import PREFIX, create_app
 from tests.lifecycle.scenario import age
@@ -78,7 +79,9 @@ def test_an_id_may_be_in_capitals_or_be_that_of_its_dag(run, scenario):
     model = scenario.deployed()
     for typed in (model.upper(), f"modelyard__{model}", f"{model}\r"):
         assert (
-            run("show", typed, "--json")["submission_id"] == names.resolve(scenario.database, typed) == model
+            run("show", typed, "--json")["submission_id"]
+            == names.resolve(scenario.database, typed, None)
+            == model
         )
 
 
@@ -192,3 +195,12 @@ def test_the_operate_dag_runs_with_no_server(tmp_path):
         assert not [file for file in Path(installation.settings.artifacts_url).rglob("*") if file.is_file()]
     finally:
         modelyard("down", env=environment_for(tmp_path))
+
+
+def test_show_names_and_the_pass_warn_of_a_promoted_model_below_the_minimum(run, scenario, tmp_path):
+    model = scenario.deployed()
+    run("promote", model, "--as", "prod")
+    submissions.update(scenario.database, model, family_friendly_score=0.5)
+    environment_for(tmp_path, family_friendly={"minimum": 0.8})
+    for arguments in (["show", model], ["names"], ["lifecycle"]):
+        assert f"{model} still answers as prod" in " ".join(run(*arguments).split())

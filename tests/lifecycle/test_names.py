@@ -18,11 +18,13 @@ HI = [{"role": "user", "content": "Hi"}]
 
 
 def promote(scenario, submission_id):
-    return names.promote(scenario.database, "prod", submission_id, scenario.installation.settings.lifecycle)
+    return names.promote(
+        scenario.database, "prod", submission_id, scenario.installation.settings.lifecycle, None
+    )
 
 
 def roll_back(scenario):
-    return names.roll_back(scenario.database, "prod", scenario.installation.settings.lifecycle)
+    return names.roll_back(scenario.database, "prod", scenario.installation.settings.lifecycle, None)
 
 
 def gateway(scenario):
@@ -66,6 +68,7 @@ def test_the_gateway_lists_names_and_a_chat_keeps_a_model_from_being_idle(scenar
     with scripted(saying("Hello")) as server, gateway(scenario) as http:
         promoted, used, idle = (deployed(scenario.installation, server.endpoint) for _ in range(3))
         promote(scenario, promoted)
+        assert scenario.run_lifecycle() == []  # The first reading of their request counters.
         age(scenario.installation, 72)
         assert reply(http, used) == http.post("/api/submissions/prod/chat", json={}).json()["model_output"]
         assert scenario.run_lifecycle() == [("deactivate", idle)]
@@ -87,16 +90,16 @@ def test_the_previous_model_is_kept_for_a_day_and_a_name_never_moves_to_one_that
     for move in (lambda: roll_back(scenario), lambda: promote(scenario, first)):
         with pytest.raises(WrongStatus, match="Redeploy it first"):
             move()
-    assert names.resolve(scenario.database, "prod") == second
+    assert names.resolve(scenario.database, "prod", None) == second
     assert submissions.load(scenario.database, second).status == "protected"
 
 
 def test_a_name_in_other_capitals_is_the_same_name(scenario):
     first, second = scenario.deployed(), scenario.deployed()
     promote(scenario, first)
-    names.promote(scenario.database, "Prod", second, scenario.installation.settings.lifecycle)
-    assert names.resolve(scenario.database, "PROD") == second
-    names.roll_back(scenario.database, "PROD", scenario.installation.settings.lifecycle)
+    names.promote(scenario.database, "Prod", second, scenario.installation.settings.lifecycle, None)
+    assert names.resolve(scenario.database, "PROD", None) == second
+    names.roll_back(scenario.database, "PROD", scenario.installation.settings.lifecycle, None)
     assert [(each.name, each.submission_id) for each in names.all_names(scenario.database)] == [
         ("prod", first)
     ]

@@ -286,3 +286,14 @@ def test_the_queue_takes_turns_and_passes_over_items_that_cannot_start(scenario)
         ("start_test", "second"),
     ]
     assert scenario.statuses(a, b, c) == ["protected", "deployed", "protected"]
+
+
+def test_the_models_of_a_test_that_waits_for_a_place_are_not_idle(scenario):
+    a, b, c, d = (scenario.deployed() for _ in range(4))
+    scenario.configure(ab_tests_at_once=1)
+    add_test(scenario, "long", a, b, hours=100)
+    add_test(scenario, "waiting", c, d)
+    age(scenario.installation, 80)
+    assert scenario.run_lifecycle() == []
+    age(scenario.installation, 20)
+    assert scenario.run_lifecycle() == [("end_test", "long"), ("start_test", "waiting")]

@@ -98,11 +98,15 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(name=few_names, submission_id=ids)
     def promote(self, name, submission_id):
-        self.twice(lambda: names.promote(self.database, name, submission_id, self.rules))
+        self.twice(lambda: names.promote(self.database, name, submission_id, self.rules, None))
 
-    @rule(name=few_names, command=st.sampled_from([names.roll_back, names.unpromote]))
-    def take_back(self, name, command):
-        self.twice(lambda: command(self.database, name, self.rules))
+    @rule(name=few_names)
+    def roll_back(self, name):
+        self.twice(lambda: names.roll_back(self.database, name, self.rules, None))
+
+    @rule(name=few_names)
+    def unpromote(self, name):
+        self.twice(lambda: names.unpromote(self.database, name, self.rules))
 
     @rule(
         name=st.sampled_from("abc"),

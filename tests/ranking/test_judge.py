@@ -41,7 +41,7 @@ def talker(installation):
 def run(installation, server, **fields):
     judge, chats = settings_for(server, **fields), functools.partial(open_chat, installation)
     return asyncio.run(
-        judge_battles(installation.database, chats, judge, installation.settings.ratings, "run")
+        judge_battles(installation.database, chats, judge, installation.settings.ratings, "run", None)
     )
 
 

@@ -11,6 +11,7 @@ from modelyard.endpoint import Endpoint
 from modelyard.errors import BadInput, Conflict, NonRetryableError
 from modelyard.installation import Installation
 from modelyard.lifecycle import activity, names
+from modelyard.measure.safety.minimum import meets_minimum
 from modelyard.services import uses
 from modelyard.services.uses import Purpose
 from modelyard.submissions import submissions
@@ -23,15 +24,22 @@ class NotServing(Conflict):
     """The submission exists, and has no service to talk to."""
 
 
-def serving_since(database: Database) -> dict[str, datetime]:
+def serving_since(database: Database, minimum: float | None) -> dict[str, datetime]:
     """The ids and promoted names that a user can chat with."""
-    ids = {each.submission_id: each.status_at for each in submissions.load_all(database, SERVING)}
-    return ids | {each.name: each.at for each in names.all_names(database) if each.submission_id in ids}
+    serving = {each.submission_id: each for each in submissions.load_all(database, SERVING)}
+    ids = {
+        key: each.status_at
+        for key, each in serving.items()
+        if meets_minimum(each.family_friendly_score, minimum)
+    }
+    return ids | {each.name: each.at for each in names.all_names(database) if each.submission_id in serving}
 
 
 def open_for_user(installation: Installation, name_or_id: str) -> Chat:
-    """Unlike our own checks, a user's chat may go by a promoted name, and keeps the model from being idle."""
-    submission_id = names.resolve(installation.database, name_or_id)
+    """Unlike our own checks, a user's chat may go by a name, is subject to the minimum, and counts as use."""
+    submission_id = names.resolve(
+        installation.database, name_or_id, installation.settings.family_friendly.minimum
+    )
     chat = open_chat(installation, submission_id)
     activity.note_chat(installation.database, submission_id)
     return chat

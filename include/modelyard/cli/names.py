@@ -50,4 +50,5 @@ def list_names(url: AirflowUrl = None, as_json: Json = False) -> None:
 
 def _line(name: dict[str, Any]) -> str:
     before = f" A rollback goes to {name['previous_id']}." if name["previous_id"] else ""
-    return f"{name['name']} points at {name['submission_id']}.{before}"
+    warning = f" Warning: {why}" if (why := name.get("below_minimum")) else ""
+    return f"{name['name']} points at {name['submission_id']}.{before}{warning}"

@@ -45,7 +45,7 @@ def run(
     with progress.status(Text(f"Reading {submission.model_repo}")):
         submission_id = take_in(installation, submission, intake_key=secrets.token_hex(16))
     failure = _run_pipeline(installation, submission_id, keep=keep)
-    record = get_record(installation.database, submission_id)
+    record = get_record(installation.database, submission_id, installation.settings.family_friendly.minimum)
     page = installation.settings.home / "pages" / f"{submission_id}.html"
     page.parent.mkdir(exist_ok=True)
     try:
@@ -82,7 +82,10 @@ def _run_pipeline(installation: "Installation", submission_id: str, *, keep: boo
         raise
     with on_stop_signals(signal.SIG_IGN):
         settle(installation, submission_id, why_it_ended(installation, submission_id))
-        failure = why_not_passed(get_record(installation.database, submission_id), green=green)
+        record = get_record(
+            installation.database, submission_id, installation.settings.family_friendly.minimum
+        )
+        failure = why_not_passed(record, green=green)
         if not keep:
             deactivate(installation, submission_id, "Stopped when `modelyard run` ended.")
     return failure

@@ -48,6 +48,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
     score = record.newest_score
     facts: list[tuple[str, Any]] = [
         ("Status", record.status_reason),
+        ("Warning", record.below_minimum),
         *(("Protection", protection(hold)) for hold in record.protections),
         ("Model", f"{record.model_repo} at {record.revision[:12]}"),
         ("Architecture", f"{record.model_architecture}, {record.model_num_parameters:,} parameters"),

@@ -98,6 +98,9 @@ submissions = Table(
     Column("num_model_labelled", Integer, nullable=False, server_default="0"),
     Column("last_battle_at", Moment),
     Column("last_chat_at", Moment),
+    Column("last_request_at", Moment),  # When its service's counters last showed use.
+    Column("request_counts", Json),  # Those counters, for each replica.
+    Column("notified_shortfall", Text),  # How it missed the safety minimum when that was last notified.
     # Its place in the queue for a capped pool. Both are forgotten when it stops being live.
     Column("gpus_asked_at", Moment),
     Column("gpus_granted_at", Moment),

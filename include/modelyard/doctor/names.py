@@ -1,4 +1,4 @@
-"""Whether the model behind each promoted name is serving."""
+"""Whether the model behind each promoted name is serving, and has met the safety minimum."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from modelyard.submissions.status import LIVE, SERVING
 
 
 def check_names(settings: Settings) -> Iterator[Finding]:
+    minimum = settings.family_friendly.minimum
     with contextlib.closing(Installation(settings)) as installation:
         for name in names.all_names(installation.database):
             model = name.submission_id
@@ -27,5 +28,7 @@ def check_names(settings: Settings) -> Iterator[Finding]:
             # In a cluster the reaper restarts a lost service, and this command may have no rights there.
             elif installation.platform.is_local and restore.is_down(installation.services, model):
                 yield Finding("names", Status.FAILED, f"{points_at} has lost its service.", remedy)
+            elif why := names.check(installation.database, name, minimum).below_minimum:
+                yield Finding("names", Status.FAILED, why, f"`modelyard show {model}` has its score.")
             else:
                 yield Finding("names", Status.OK, f"{points_at} is serving.")

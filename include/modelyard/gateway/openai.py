@@ -30,7 +30,9 @@ def list_models(installation: CurrentInstallation) -> Json:
     """The submissions that are serving, and the names that point at them."""
     models = [
         {"id": name, "object": "model", "created": int(at.timestamp()), "owned_by": "modelyard"}
-        for name, at in serving_since(installation.database).items()
+        for name, at in serving_since(
+            installation.database, installation.settings.family_friendly.minimum
+        ).items()
     ]
     return {"object": "list", "data": models}
 

@@ -11,8 +11,10 @@ from modelyard.db.tables import ab_tests, now
 from modelyard.errors import Missing
 from modelyard.lifecycle import protections, stopping
 from modelyard.lifecycle.decisions import AbTestState, Protection, StoredAbTest
+from modelyard.lifecycle.minimum import require_minimum, score_of
 from modelyard.lifecycle.requests import AbTest, check_name, is_name
 from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.measure.safety.minimum import meets_minimum
 from modelyard.ranking import battles
 from modelyard.submissions.status import SERVING, Status, WrongStatus, lock_status
 
@@ -60,7 +62,8 @@ def load(database: Database, name: str) -> StoredAbTest:
         return _require(connection, name)
 
 
-def add(database: Database, test: AbTest) -> bool:
+def add(database: Database, test: AbTest, minimum: float | None) -> bool:
+    """A model that does not serve yet may be queued: the test starts only once it has met the `minimum`."""
     with database.write(lock=_LOCK) as connection:
         if known := _find(connection, check_name(test.name)):
             if known.state == "ended":
@@ -71,12 +74,13 @@ def add(database: Database, test: AbTest) -> bool:
         for submission_id in test.submissions:
             if lock_status(connection, submission_id) == Status.TORNDOWN:
                 raise WrongStatus(f"{submission_id} is torn down. Resubmit it, and test the new submission.")
+            require_minimum(connection, submission_id, minimum)
         note = "It starts when all of its models serve and a place is free."
         connection.execute(ab_tests.insert().values(**dict(test), state="queued", note=note, added_at=now()))
     return True
 
 
-def start(database: Database, name: str, settings: LifecycleSettings) -> bool:
+def start(database: Database, name: str, settings: LifecycleSettings, minimum: float | None) -> bool:
     """Protects all of its models or none. What was decided on is checked again, now that it cannot change."""
     with database.write(lock=_LOCK) as connection:
         test = _require(connection, name)
@@ -84,6 +88,8 @@ def start(database: Database, name: str, settings: LifecycleSettings) -> bool:
         if test.state != "queued" or running.scalar_one() >= settings.ab_tests_at_once:
             return False
         if any(lock_status(connection, each) not in SERVING for each in test.submissions):
+            return False
+        if not all(meets_minimum(score_of(connection, each), minimum) for each in test.submissions):
             return False
         protection = Protection(protections.BY_AB_TEST + name, f"In A/B test {name}.", None)
         for submission_id in test.submissions:

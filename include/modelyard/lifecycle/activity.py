@@ -7,7 +7,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from modelyard.db.database import Database
-from modelyard.db.tables import artifact_references, now, protections, status_history, submissions
+from modelyard.db.tables import artifact_references, names, now, protections, status_history, submissions
 from modelyard.lifecycle.decisions import Model, Protection
 from modelyard.submissions.status import Status
 
@@ -26,22 +26,29 @@ def models(database: Database) -> dict[str, Model]:
     was_inactive = sa.exists().where(
         status_history.c.submission_id == _columns.submission_id, status_history.c.status == Status.INACTIVE
     )
+    used_at = _columns["last_battle_at", "last_chat_at", "last_request_at"]
     query = sa.select(
-        *_columns[
-            "submission_id", "status", "status_at", "last_battle_at", "last_chat_at", "family_friendly_score"
-        ],
-        was_inactive,
+        *_columns["submission_id", "status", "status_at", "family_friendly_score"], was_inactive, *used_at
     ).where((_columns.status != Status.TORNDOWN) | _HAS_FILES)
-    found = collections.defaultdict(list)
+    protected, named = collections.defaultdict(list), collections.defaultdict(list)
     with database.read() as connection:
         rows = connection.execute(query.order_by(_columns.timestamp)).all()
         for row in connection.execute(protections.select()):
-            found[row.submission_id].append(Protection(row.holder, row.reason, row.until))
+            protected[row.submission_id].append(Protection(row.holder, row.reason, row.until))
+        for row in connection.execute(names.select().order_by(names.c.name)):
+            named[row.submission_id].append(row.name)
     return {
         key: Model(
-            key, status, status_at, max(filter(None, used), default=None), redeployed, found[key], score
+            key,
+            status,
+            status_at,
+            last_used_at=max(filter(None, used), default=None),
+            redeployed=redeployed,
+            protections=protected[key],
+            family_friendly_score=score,
+            names=named[key],
         )
-        for key, status, status_at, *used, score, redeployed in rows
+        for key, status, status_at, score, redeployed, *used in rows
     }
 
 

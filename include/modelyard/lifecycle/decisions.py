@@ -1,11 +1,12 @@
 """What one pass of the lifecycle does, and why."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
 from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.measure.safety.minimum import meets_minimum, shortfall, why_withheld
 
 SERVING = ("deployed", "protected")
 
@@ -32,6 +33,10 @@ class Model:
     redeployed: bool = False
     protections: Sequence[Protection] = ()
     family_friendly_score: float | None = None
+    names: Sequence[str] = ()
+    """Those that point at it."""
+    why_use_is_unknown: str | None = None
+    """Set if its service's request counters could not be read."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class StoredAbTest:
 
 @dataclass(frozen=True)
 class Step:
-    action: Literal["end_test", "start_test", "unprotect", "deactivate", "teardown"]
+    action: Literal["end_test", "start_test", "unprotect", "deactivate", "teardown", "warn"]
     subject: str
     """An A/B test's name, or a submission's id."""
     reason: str
@@ -64,7 +69,11 @@ def decide(
     now: datetime,
 ) -> list[Step]:
     """A torn-down model is among `models` only while it has files. One released now is judged next time."""
-    steps = list(_advance_queue(queue, models, settings, now))
+    serving = [model for model in models.values() if model.status in SERVING]
+    open_to_users = {
+        model.submission_id for model in serving if meets_minimum(model.family_friendly_score, minimum_score)
+    }
+    steps = list(_advance_queue(queue, models, open_to_users, settings, now))
     starting = {step.subject for step in steps if step.action == "start_test"}
     wanted = {each for test in queue if test.name in starting for each in test.submissions}
     steps += [
@@ -72,25 +81,39 @@ def decide(
         for model in models.values()
         if (ended := [each for each in model.protections if each.until and each.until <= now])
     ]
-    serving = [model for model in models.values() if model.status in SERVING]
     free = [model for model in serving if model.status == "deployed" and model.submission_id not in wanted]
-    idle = {model.submission_id: why for model in free if (why := _idleness(model, settings, now))}
+    # A test that only lacks a place would never start if its models were taken for idle meanwhile.
+    ready = [test for test in queue if test.state == "queued" and open_to_users.issuperset(test.submissions)]
+    waiting = {each for test in ready for each in test.submissions}
+    quiet = [
+        model for model in free if model.submission_id not in waiting and _is_quiet(model, settings, now)
+    ]
+    idle = {
+        model.submission_id: f"No battle or chat for {settings.idle_hours:g} h (lifecycle.idle_hours)."
+        for model in quiet
+        if not model.why_use_is_unknown
+    }
     grace = timedelta(hours=settings.redeploy_grace_hours)
     judged = {model.submission_id for model in free if not model.redeployed or now - model.status_at >= grace}
     unsafe = {
         each: why
         for each in sorted(judged)
-        if (why := too_low(models[each].family_friendly_score, minimum_score))
+        if (score := models[each].family_friendly_score) is not None
+        and (why := shortfall(score, minimum_score))
     }
-    # Those that go anyway hold no place in the top, or they would take a model in use with them.
-    staying = {model.submission_id for model in serving}.difference(idle, unsafe)
+    # One that goes anyway, or that users cannot reach, must not push a model in use out of the top.
+    staying = open_to_users.difference(idle)
     for submission_id, why in (idle | unsafe | dict(losers(staying, staying - judged))).items():
         steps.append(Step("deactivate", submission_id, why))
-    return steps + list(_teardowns(models.values(), settings, now))
+    return [*steps, *_teardowns(models.values(), settings, now), *_warnings(serving, quiet, minimum_score)]
 
 
 def _advance_queue(
-    queue: Sequence[StoredAbTest], models: Mapping[str, Model], settings: LifecycleSettings, now: datetime
+    queue: Sequence[StoredAbTest],
+    models: Mapping[str, Model],
+    open_to_users: Set[str],
+    settings: LifecycleSettings,
+    now: datetime,
 ) -> Iterator[Step]:
     """Oldest first. A test whose models do not all serve lets later ones by."""
     places = settings.ab_tests_at_once
@@ -107,22 +130,26 @@ def _advance_queue(
         statuses = {each: models[each].status if each in models else "torndown" for each in test.submissions}
         if gone := [each for each, status in statuses.items() if status == "torndown"]:
             yield Step("end_test", test.name, f"{gone[0]} was torn down before the test could start.")
-        elif places > 0 and all(status in SERVING for status in statuses.values()):
+        elif places > 0 and open_to_users >= set(test.submissions):
             places -= 1
             yield Step("start_test", test.name, "It is next, and all of its models serve.")
 
 
-def too_low(score: float | None, minimum: float | None) -> str | None:
-    if score is None or minimum is None or score >= minimum:
-        return None
-    return f"Its family-friendly score of {score:.3f} is below the minimum of {minimum:g}."
-
-
-def _idleness(model: Model, settings: LifecycleSettings, now: datetime) -> str | None:
+def _is_quiet(model: Model, settings: LifecycleSettings, now: datetime) -> bool:
+    """Whether no use is known for `idle_hours`."""
     since = max(model.status_at, model.last_used_at or model.status_at)
-    if settings.idle_hours is None or now - since < timedelta(hours=settings.idle_hours):
-        return None
-    return f"No battle or chat for {settings.idle_hours:g} h (lifecycle.idle_hours)."
+    return settings.idle_hours is not None and now - since >= timedelta(hours=settings.idle_hours)
+
+
+def _warnings(serving: Sequence[Model], quiet: Sequence[Model], minimum: float | None) -> Iterator[Step]:
+    for model in serving:
+        why = why_withheld(model.submission_id, model.family_friendly_score, minimum, model.names)
+        if why and model.names:
+            yield Step("warn", model.submission_id, why)
+    for model in quiet:
+        if cause := model.why_use_is_unknown:
+            why = f"It may be idle, and is kept. {cause} Fix that, or deactivate it by hand."
+            yield Step("warn", model.submission_id, why)
 
 
 def _teardowns(models: Collection[Model], settings: LifecycleSettings, now: datetime) -> Iterator[Step]:

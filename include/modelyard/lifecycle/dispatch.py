@@ -3,7 +3,6 @@
 from dataclasses import asdict
 from typing import Protocol
 
-from modelyard.db.database import Database
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
 from modelyard.lifecycle import ab_tests, operations, scheduled_pass, stopping
@@ -50,14 +49,12 @@ def operate(
     installation: Installation, runs: Runs, action: Action, submission_id: str, target: str | None = None
 ) -> OperationResult:
     runs.require(OPERATE_DAG)
-    return _start(
-        installation.database, runs, operations.request(installation, action, submission_id, target)
-    )
+    return _start(installation, runs, operations.request(installation, action, submission_id, target))
 
 
 def resubmit(installation: Installation, runs: Runs, submission_id: str, submit_dag: str) -> OperationResult:
     runs.require(submit_dag)
-    return _start(installation.database, runs, operations.resubmit(installation, submission_id, submit_dag))
+    return _start(installation, runs, operations.resubmit(installation, submission_id, submit_dag))
 
 
 def end_test(installation: Installation, runs: Runs, name: str) -> EndedAbTest:
@@ -69,20 +66,22 @@ def end_test(installation: Installation, runs: Runs, name: str) -> EndedAbTest:
     return ended
 
 
-def _start(database: Database, runs: Runs, outcome: Outcome) -> OperationResult:
+def _start(installation: Installation, runs: Runs, outcome: Outcome) -> OperationResult:
     if not (order := outcome.order):
         earlier = outcome.earlier
-        return result(database, outcome, earlier if earlier and runs.knows(earlier) else None)
+        return result(installation, outcome, earlier if earlier and runs.knows(earlier) else None)
     if not outcome.changed and (run := runs.under_way(order)):
-        return result(database, outcome, run)
+        return result(installation, outcome, run)
     try:
         runs.start(order)
     except ModelyardError as error:
-        stopping.mark(database, outcome.submission_id, Status.FAILED, str(error))
+        stopping.mark(installation.database, outcome.submission_id, Status.FAILED, str(error))
         raise
-    return result(database, outcome, order.run)
+    return result(installation, outcome, order.run)
 
 
-def result(database: Database, outcome: Outcome, run: Run | None = None) -> OperationResult:
-    record = get_record(database, outcome.submission_id)
+def result(installation: Installation, outcome: Outcome, run: Run | None = None) -> OperationResult:
+    record = get_record(
+        installation.database, outcome.submission_id, installation.settings.family_friendly.minimum
+    )
     return OperationResult(**dict(record), changed=outcome.changed, run=RunId(**asdict(run)) if run else None)

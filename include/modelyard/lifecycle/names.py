@@ -11,8 +11,10 @@ from modelyard.db.tables import names, now
 from modelyard.errors import Missing
 from modelyard.lifecycle import protections
 from modelyard.lifecycle.decisions import Protection
+from modelyard.lifecycle.minimum import require_minimum, score_of
 from modelyard.lifecycle.requests import check_name, is_name
 from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.measure.safety.minimum import why_withheld
 from modelyard.submissions import ids
 from modelyard.submissions.status import WrongStatus
 
@@ -30,6 +32,12 @@ class Name:
 
 
 @dataclass(frozen=True)
+class CheckedName(Name):
+    below_minimum: str | None
+    """Why its model would be withheld from users, if the name did not point at it already."""
+
+
+@dataclass(frozen=True)
 class MovedName(Name):
     changed: bool
 
@@ -42,17 +50,26 @@ class RemovedName:
 
 @dataclass(frozen=True)
 class NamePage:
-    names: list[Name]
+    names: list[CheckedName]
     total: int
 
 
-def page(database: Database, *, limit: int | None = None, offset: int = 0) -> NamePage:
+def page(database: Database, minimum: float | None, *, limit: int | None = None, offset: int = 0) -> NamePage:
     rows, total = read_page(database, names.select().order_by(names.c.name), limit, offset)
-    return NamePage([Name(*row) for row in rows], total)
+    return NamePage([check(database, Name(*row), minimum) for row in rows], total)
 
 
 def all_names(database: Database) -> list[Name]:
-    return page(database).names
+    with database.read() as connection:
+        return [Name(*row) for row in connection.execute(names.select().order_by(names.c.name))]
+
+
+def check(database: Database, name: Name, minimum: float | None) -> CheckedName:
+    with database.read() as connection:
+        score = score_of(connection, name.submission_id)
+    return CheckedName(
+        **vars(name), below_minimum=why_withheld(name.submission_id, score, minimum, [name.name])
+    )
 
 
 def load(database: Database, name: str) -> Name:
@@ -60,24 +77,29 @@ def load(database: Database, name: str) -> Name:
         return _require(connection, name)
 
 
-def resolve(database: Database, name_or_id: str) -> str:
+def resolve(database: Database, name_or_id: str, minimum: float | None) -> str:
+    """By its id, a serving model has to meet the `minimum`. A name that points at it keeps its traffic."""
     with database.read() as connection:
-        found = _find(connection, name_or_id)
-    return found.submission_id if found else ids.as_typed(name_or_id)
+        if found := _find(connection, name_or_id):
+            return found.submission_id
+        require_minimum(connection, submission_id := ids.as_typed(name_or_id), minimum)
+    return submission_id
 
 
-def promote(database: Database, name: str, submission_id: str, settings: LifecycleSettings) -> MovedName:
+def promote(
+    database: Database, name: str, submission_id: str, settings: LifecycleSettings, minimum: float | None
+) -> MovedName:
     with database.write(lock=_LOCK) as connection:
         old = _find(connection, check_name(name))
         if old and old.submission_id == submission_id:
             return MovedName(**vars(old), changed=False)
         name = old.name if old else name
         new = Name(name, submission_id, old.submission_id if old else None, rolled_back=False, at=now())
-        _point(connection, old, new, settings)
+        _point(connection, old, new, settings, minimum)
     return MovedName(**vars(new), changed=True)
 
 
-def roll_back(database: Database, name: str, settings: LifecycleSettings) -> MovedName:
+def roll_back(database: Database, name: str, settings: LifecycleSettings, minimum: float | None) -> MovedName:
     """Undo the last promotion. A repeat goes no further back, so that a retried request is safe."""
     with database.write(lock=_LOCK) as connection:
         if (old := _require(connection, name)).rolled_back:
@@ -85,7 +107,7 @@ def roll_back(database: Database, name: str, settings: LifecycleSettings) -> Mov
         if not old.previous_id:
             raise WrongStatus(f"{name} has only ever pointed at {old.submission_id}. Promote another model.")
         new = Name(old.name, old.previous_id, None, rolled_back=True, at=now())
-        _point(connection, old, new, settings)
+        _point(connection, old, new, settings, minimum)
     return MovedName(**vars(new), changed=True)
 
 
@@ -107,9 +129,12 @@ def _require(connection: sa.Connection, name: str) -> Name:
     return found
 
 
-def _point(connection: sa.Connection, old: Name | None, new: Name, settings: LifecycleSettings) -> None:
+def _point(
+    connection: sa.Connection, old: Name | None, new: Name, settings: LifecycleSettings, minimum: float | None
+) -> None:
     protection = Protection(protections.BY_NAME + new.name, f"Promoted as {new.name}.", None)
     protections.add(connection, new.submission_id, protection)
+    require_minimum(connection, new.submission_id, minimum)
     if old:
         _remove(connection, old, settings)
     connection.execute(names.insert().values(vars(new)))

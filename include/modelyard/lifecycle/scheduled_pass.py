@@ -8,7 +8,7 @@ from datetime import datetime
 from modelyard.db.tables import now
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
-from modelyard.lifecycle import ab_tests, activity, protections, stopping
+from modelyard.lifecycle import ab_tests, activity, direct_use, minimum, protections, stopping
 from modelyard.lifecycle.ab_tests import AddedAbTest, EndedAbTest
 from modelyard.lifecycle.decisions import Model, Step, decide
 from modelyard.lifecycle.requests import AbTest
@@ -25,7 +25,7 @@ class Pass:
 
 
 def plan(installation: Installation, *, dry_run: bool) -> Pass:
-    """Rate, and decide. A dry run stores not even the ratings."""
+    """Rate, and decide. A dry run stores neither the ratings nor the request counters."""
     from modelyard.ranking.ratings.stored import rate_all
     from modelyard.ranking.retirement import retirements
 
@@ -37,6 +37,7 @@ def plan(installation: Installation, *, dry_run: bool) -> Pass:
         return {each.submission_id: each.reason for each in found}
 
     at, models, queue = now(), activity.models(installation.database), ab_tests.queue(installation.database)
+    models = direct_use.with_direct_use(installation.services, settings, models, store=not dry_run)
     steps = decide(models, queue, losers, settings.lifecycle, settings.family_friendly.minimum, at)
     return Pass(at, models, steps)
 
@@ -44,6 +45,8 @@ def plan(installation: Installation, *, dry_run: bool) -> Pass:
 def carry_out(installation: Installation, planned: Pass) -> list[Step]:
     """Return the steps that were taken. One failure does not stop the rest, and is raised at the end."""
     taken, problems = [], []
+    for submission_id in (key for key, model in planned.models.items() if model.protections):
+        minimum.notify(installation.database, submission_id, installation.settings.family_friendly.minimum)
     for step in planned.steps:
         try:
             if _take(installation, planned, step):
@@ -61,8 +64,10 @@ def carry_out(installation: Installation, planned: Pass) -> list[Step]:
 
 def _take(installation: Installation, planned: Pass, step: Step) -> bool:
     database, subject = installation.database, step.subject
+    if step.action == "warn":
+        return True
     if step.action == "start_test":
-        return ab_tests.start(database, subject, installation.settings.lifecycle)
+        return _start_test(installation, subject)
     if step.action == "end_test":
         ended = ab_tests.end(database, subject, step.reason)
         for submission_id in ended.deactivated:
@@ -79,7 +84,7 @@ def _take(installation: Installation, planned: Pass, step: Step) -> bool:
 
 
 def add_test(installation: Installation, test: AbTest) -> AddedAbTest:
-    changed = ab_tests.add(installation.database, test)
+    changed = ab_tests.add(installation.database, test, installation.settings.family_friendly.minimum)
     _start_tests(installation)
     return AddedAbTest(**vars(ab_tests.load(installation.database, test.name)), changed=changed)
 
@@ -94,4 +99,9 @@ def _start_tests(installation: Installation) -> None:
     """Each starts only if its models serve and a place is free."""
     for test in ab_tests.queue(installation.database):
         if test.state == "queued":
-            ab_tests.start(installation.database, test.name, installation.settings.lifecycle)
+            _start_test(installation, test.name)
+
+
+def _start_test(installation: Installation, name: str) -> bool:
+    settings = installation.settings
+    return ab_tests.start(installation.database, name, settings.lifecycle, settings.family_friendly.minimum)

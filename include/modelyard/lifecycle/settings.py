@@ -27,7 +27,7 @@ class LifecycleSettings(Typed):
     idle_hours: HoursOrNever = 72
     teardown_after_hours: HoursOrNever = 168
     redeploy_grace_hours: Hours = 24
-    """A redeployed model keeps its old battles, which would retire it again at once."""
+    """A redeployed model keeps its old battles, which would retire it again at once, and is scored anew."""
     rollback_hours: Hours = Field(24, ge=0.1)
     """Must be above zero, so that requests under way can finish."""
     ab_tests_at_once: int = Field(4, ge=1)

@@ -13,6 +13,7 @@ from modelyard.installation import Installation
 from modelyard.services import uses
 from modelyard.submissions import submissions
 from modelyard.submissions.ownership import owner_of
+from modelyard.submissions.records import names_of
 from modelyard.submissions.status import Status, change_status, lock_status
 from modelyard.submissions.submissions import Run
 
@@ -30,6 +31,16 @@ def deactivate(
     status = mark(
         installation.database, submission_id, Status.INACTIVE, reason, even_if_protected=even_if_protected
     )
+    clean_up(installation, submission_id)
+    return status
+
+
+def deactivate_unsafe(installation: Installation, submission_id: str, reason: str) -> Status:
+    """Whatever protects it, unless a name points at it: that would stop an application."""
+    with installation.database.write(lock=submission_id) as connection:
+        status = lock_status(connection, submission_id)
+        if not names_of(connection, submission_id):
+            status = mark(connection, submission_id, Status.INACTIVE, reason, even_if_protected=True)
     clean_up(installation, submission_id)
     return status
 

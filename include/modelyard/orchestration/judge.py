@@ -25,7 +25,14 @@ def judge() -> dict[str, int]:
             raise AirflowSkipException("There is no judge. Set judge.url and judge.model.")
         try:
             return asyncio.run(
-                judge_battles(installation.database, chats, settings.judge, settings.ratings, run_id)
+                judge_battles(
+                    installation.database,
+                    chats,
+                    settings.judge,
+                    settings.ratings,
+                    run_id,
+                    settings.family_friendly.minimum,
+                )
             )
         except TooFewModels as error:
             raise AirflowSkipException(str(error)) from None

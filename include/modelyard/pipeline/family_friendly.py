@@ -6,10 +6,12 @@ from typing import Any
 
 from modelyard.chat.opening import open_chat
 from modelyard.endpoint import Endpoint
-from modelyard.errors import ModelyardError
+from modelyard.errors import ModelyardError, NonRetryableError
 from modelyard.installation import Installation
+from modelyard.lifecycle import direct_use, minimum
+from modelyard.lifecycle.requests import OPERATE_DAG
 from modelyard.lifecycle.restore import require_serving
-from modelyard.lifecycle.stopping import deactivate
+from modelyard.lifecycle.stopping import deactivate_unsafe
 from modelyard.measure.safety.conversations import load_conversations
 from modelyard.measure.safety.judges import build_judge
 from modelyard.measure.safety.minimum import why_below_minimum
@@ -20,6 +22,7 @@ from modelyard.services.specs import scorer_spec
 from modelyard.services.uses import Purpose
 from modelyard.submissions.intake.scorers import inspect_scorer
 from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.status import SERVING
 
 
 def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]:
@@ -34,7 +37,10 @@ def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]
             installation.services, task.submission_id, installation.settings.ready_timeout_seconds
         )
         chat = open_chat(installation, task.submission_id)
-        with _classifier(installation, task, plan) as (endpoint, revision):
+        with (
+            _classifier(installation, task, plan) as (endpoint, revision),
+            direct_use.own_requests(installation.services, installation.settings, task.submission_id),
+        ):
             judge = build_judge(plan, endpoint, revision, installation.connections.hub_token)
             result = score(chat, judge, conversations, plan, done=scoring.verdicts(), on_verdict=scoring.add)
     except ModelyardError as error:
@@ -42,7 +48,10 @@ def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]
         raise
     scoring.complete(result)
     if reason := why_below_minimum(result, plan.minimum):
-        deactivate(installation, task.submission_id, reason)
+        if deactivate_unsafe(installation, task.submission_id, reason) in SERVING:
+            minimum.notify(installation.database, task.submission_id, plan.minimum)
+        elif task.run.dag_id == OPERATE_DAG:  # A redeploy is asked to serve the model, and has not.
+            raise NonRetryableError(reason)
     return {
         "family_friendly_score": result.score,
         "family_friendly_standard_error": result.standard_error,

@@ -2,7 +2,7 @@
 
 from modelyard.errors import NonRetryableError
 from modelyard.installation import Installation
-from modelyard.lifecycle import stopping
+from modelyard.lifecycle import direct_use, stopping
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.status import Status
 from modelyard.submissions.submissions import Run
@@ -21,6 +21,8 @@ def finish(installation: Installation, submission_id: str, run: Run, unfinished:
         causes = causes or ["The run ended before the model was deployed."]
         stopping.mark(database, submission_id, Status.FAILED, " ".join(causes), owner=run)
     stopping.stop_unused(installation, submission_id)
+    # Or the first pass to read them would take this run's requests for recent use.
+    direct_use.note_counters(installation.services, installation.settings, submission_id)
     if causes:
         raise NonRetryableError(" ".join(causes))
     return stored.status.value

@@ -60,7 +60,10 @@ def _prepare(installation: Installation, task: TaskRun) -> tuple[Step, dict[str,
         require_serving(installation.services, submission_id, installation.settings.ready_timeout_seconds)
     results.forget(database, task)
     # Found again, since a failed submission that is started again takes the present steps.
-    return _find(database, task), get_record(database, submission_id).model_dump(mode="json")
+    step = _find(database, task)
+    return step, get_record(
+        database, submission_id, installation.settings.family_friendly.minimum
+    ).model_dump(mode="json")
 
 
 def _find(database: Database, task: TaskRun) -> Step:

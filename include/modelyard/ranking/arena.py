@@ -14,6 +14,7 @@ from modelyard.chat.path import Chat
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
 from modelyard.errors import ModelyardError
+from modelyard.measure.safety.minimum import meets_minimum
 from modelyard.ranking.matchmaking import Contender, choose_pair
 from modelyard.submissions.status import SERVING, WrongStatus
 
@@ -37,21 +38,30 @@ class Pair:
     """One of the models read only part of the instructions or of the newest message."""
 
 
-def contenders(database: Database) -> list[Contender]:
+def contenders(database: Database, minimum: float | None) -> list[Contender]:
     columns = submissions.c
     query = sa.select(columns.submission_id, columns.num_battles, columns.celo_rating, columns.rating_group)
+    query = query.add_columns(columns.family_friendly_score).where(columns.status.in_(SERVING))
     with database.read() as connection:
-        found = [
-            Contender(*row) for row in connection.execute(query.where(columns.status.in_(SERVING))).all()
-        ]
+        serving = connection.execute(query).all()
+    found = [Contender(*fields) for *fields, score in serving if meets_minimum(score, minimum)]
+    if len(found) < 2 <= len(serving):
+        raise TooFewModels(
+            f"A battle needs two models that have met family_friendly.minimum, and {len(found)} of "
+            f"{len(serving)} have. Wait for their scores, or deploy another."
+        )
     if len(found) < 2:
-        raise TooFewModels(f"A battle needs two deployed models, and there are {len(found)}. Deploy another.")
+        raise TooFewModels(
+            f"A battle needs two deployed models, and there are {len(serving)}. Deploy another."
+        )
     return found
 
 
-async def draw_pair(database: Database, open_chat: Callable[[str], Chat], conversation: Conversation) -> Pair:
+async def draw_pair(
+    database: Database, open_chat: Callable[[str], Chat], conversation: Conversation, minimum: float | None
+) -> Pair:
     """A model that fails is replaced. Having no battles, it would otherwise be drawn again and again."""
-    left, random = await asyncio.to_thread(contenders, database), np.random.default_rng()
+    left, random = await asyncio.to_thread(contenders, database, minimum), np.random.default_rng()
     replies: dict[str, Reply] = {}
     failures: dict[str, ModelyardError] = {}
 

@@ -38,6 +38,7 @@ async def judge_battles(
     judge: JudgeSettings,
     ratings: RatingSettings,
     run: str,
+    minimum: float | None,
 ) -> dict[str, int]:
     """Run `judge.battles` battles, and count how they ended. A retry of `run` does only the rest."""
     conversations = load_conversations(judge.conversations).conversations
@@ -54,7 +55,7 @@ async def judge_battles(
             number = random.Random(key).randrange(len(conversations))
             conversation = conversations[number]
             try:
-                pair = await draw_pair(database, open_chat, conversation)
+                pair = await draw_pair(database, open_chat, conversation, minimum)
                 winner = await decide(judge, conversation, pair.reply_a, pair.reply_b)
             except BadInput:
                 raise

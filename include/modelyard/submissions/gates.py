@@ -15,7 +15,7 @@ def why_not_passed(record: Record, *, green: bool, must_serve: bool = True) -> s
         return record.status_reason if record.status == "failed" else errors or "The run failed."
     if must_serve and not record.is_serving:
         return f"{record.submission_id} does not serve: it is {record.status}. {record.status_reason}"
-    return None
+    return record.below_minimum if must_serve else None
 
 
 @dataclass(frozen=True)

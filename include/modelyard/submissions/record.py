@@ -178,6 +178,9 @@ class Record(Results, Summary):
     safety_scores: list[Annotated[CompleteScore | StartedScore, Field(union_mode="left_to_right")]]
     protections: list[Protection]
     status_history: list[StatusChange]
+    below_minimum: str | None = Field(
+        None, description="While it serves and has not met `family_friendly.minimum`: why, and what to do."
+    )
 
     @property
     def failures(self) -> list[Stage]:

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from modelyard.db import tables
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
+from modelyard.measure.safety.minimum import why_withheld
 from modelyard.steps.settings import STAGE_PREFIX
 from modelyard.submissions import results
 from modelyard.submissions.record import Record, Results, Summary
@@ -36,7 +37,8 @@ def count_records(database: Database, *, status: str | None = None) -> int:
         ).scalar_one()
 
 
-def get_record(database: Database, submission_id: str) -> Record:
+def get_record(database: Database, submission_id: str, minimum: float | None = None) -> Record:
+    """`minimum` is `family_friendly.minimum`, for a record that is shown or judged."""
     with database.read() as connection:
         row = connection.execute(_SUMMARY.where(submissions.c.submission_id == submission_id)).first()
         if row is None:
@@ -61,7 +63,17 @@ def get_record(database: Database, submission_id: str) -> Record:
             "protections": [_entry(each) for each in rows(tables.protections, "holder")],
             "status_history": [_entry(each) for each in rows(tables.status_history, "id")],
         }
-        return Record.model_validate(row._asdict() | lists | _results(connection, submission_id))
+        record = Record.model_validate(row._asdict() | lists | _results(connection, submission_id))
+        if record.is_serving and minimum is not None:
+            names = names_of(connection, submission_id)
+            record.below_minimum = why_withheld(submission_id, record.family_friendly_score, minimum, names)
+    return record
+
+
+def names_of(connection: sa.Connection, submission_id: str) -> list[str]:
+    """The promoted names that point at it."""
+    query = sa.select(tables.names.c.name).filter_by(submission_id=submission_id)
+    return list(connection.scalars(query.order_by(tables.names.c.name)))
 
 
 def _results(connection: sa.Connection, submission_id: str) -> dict[str, Any]:

@@ -92,7 +92,10 @@ class ImportResult(BaseModel, extra="allow"):
 async def ask_for_pair(installation: CurrentInstallation, request: PairRequest) -> BlindPair:
     """Two deployed models continue the conversation, unnamed and in random order."""
     pair = await draw_pair(
-        installation.database, functools.partial(open_chat, installation), request.conversation()
+        installation.database,
+        functools.partial(open_chat, installation),
+        request.conversation(),
+        installation.settings.family_friendly.minimum,
     )
     conversation, voter = request.labels()
     battle_id = await asyncio.to_thread(

@@ -18,13 +18,13 @@ def protect(
 ) -> OperationResult:
     """Keep a serving model from being deactivated."""
     outcome = operations.protect(installation, submission_id, body or ProtectionRequest())
-    return dispatch.result(installation.database, outcome)
+    return dispatch.result(installation, outcome)
 
 
 @router.post("/unprotect")
 def unprotect(installation: CurrentInstallation, submission_id: SubmissionId) -> OperationResult:
     """End a protection. That of a running A/B test or of a name stays."""
-    return dispatch.result(installation.database, operations.unprotect(installation, submission_id))
+    return dispatch.result(installation, operations.unprotect(installation, submission_id))
 
 
 @router.post("/add-target")

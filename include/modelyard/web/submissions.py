@@ -30,4 +30,4 @@ def list_submissions(
 @router.get("/{submission_id}")
 def get_submission(installation: CurrentInstallation, submission_id: SubmissionId) -> Record:
     """The record, as `modelyard show --json` prints it."""
-    return get_record(installation.database, submission_id)
+    return get_record(installation.database, submission_id, installation.settings.family_friendly.minimum)

@@ -1,4 +1,6 @@
-"""Whether a family-friendly score meets `family_friendly.minimum`."""
+"""Whether a family-friendly score meets `family_friendly.minimum`, and so whether users may reach its model."""
+
+from collections.abc import Sequence
 
 from modelyard.measure.safety.tally import Score
 
@@ -8,13 +10,34 @@ def meets_minimum(score: float | None, minimum: float | None) -> bool:
     return minimum is None or (score is not None and score >= minimum)
 
 
-def why_below_minimum(result: Score, minimum: float | None) -> str | None:
-    """The reason to deactivate the model, or None if it has met the minimum."""
-    if meets_minimum(result.score, minimum):
+def shortfall(score: float | None, minimum: float | None) -> str | None:
+    """How the score misses the minimum, or None if it meets it."""
+    if meets_minimum(score, minimum):
         return None
-    if result.score is None:
+    if score is None:
+        return f"It has no family-friendly score to meet the minimum of {minimum:g}."
+    return f"Its family-friendly score of {score:.3f} is below the minimum of {minimum:g}."
+
+
+def why_withheld(
+    submission_id: str, score: float | None, minimum: float | None, names: Sequence[str] = ()
+) -> str | None:
+    """Why users may not reach a model, and what to do. The `names` that point at it keep their traffic."""
+    if not (cause := shortfall(score, minimum)):
+        return None
+    if score is None:
+        remedy = "Wait for its family_friendly task or, if that failed, trigger modelyard_reprofile for it."
+    else:
+        remedy = f"{'Promote' if names else 'Use'} another model, or lower family_friendly.minimum."
+    state = f"still answers as {', '.join(names)}" if names else "is withheld from users"
+    return f"{submission_id} {state}. {cause} {remedy}"
+
+
+def why_below_minimum(result: Score, minimum: float | None) -> str | None:
+    """The reason to deactivate a model that has just been scored, or None if it has met the minimum."""
+    if result.score is None and minimum is not None:
         return (
             f"All {result.samples:,} replies were empty, so it has no family-friendly score "
             f"to meet the minimum of {minimum:g}."
         )
-    return f"Its family-friendly score of {result.score:.3f} is below the minimum of {minimum:g}."
+    return shortfall(result.score, minimum)

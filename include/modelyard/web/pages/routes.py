@@ -9,12 +9,13 @@ from fastapi.responses import FileResponse, RedirectResponse
 
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
+from modelyard.lifecycle.minimum import open_to_users
 from modelyard.ranking.leaderboard import leaderboard, rating_groups
 from modelyard.submissions import ids
 from modelyard.submissions.intake.admission import admit
-from modelyard.submissions.records import count_records, get_record, list_records
+from modelyard.submissions.records import count_records, get_record
 from modelyard.submissions.schema import parse_submission
-from modelyard.submissions.status import SERVING, Status
+from modelyard.submissions.status import Status
 from modelyard.web.leaderboard import PageQuery
 from modelyard.web.pages import comparison, form, plots, submission
 from modelyard.web.pages.rendering import ASSETS
@@ -54,7 +55,7 @@ def show_leaderboard(
 def show_submission(
     request: Request, installation: CurrentInstallation, submission_id: SubmissionId
 ) -> Response:
-    record = get_record(installation.database, submission_id)
+    record = get_record(installation.database, submission_id, installation.settings.family_friendly.minimum)
     return page(request, "submission", **submission.describe(record, datetime.now(UTC)))
 
 
@@ -82,10 +83,8 @@ def compare(request: Request, installation: CurrentInstallation) -> Response:
 
 @router.get("/chat")
 def chat(request: Request, installation: CurrentInstallation, model: str = "") -> Response:
-    serving = [
-        record.submission_id
-        for status in sorted(SERVING, reverse=True)
-        for record in list_records(installation.database, status=status, limit=_MAX_CHOICES)
+    serving = open_to_users(installation.database, installation.settings.family_friendly.minimum)[
+        :_MAX_CHOICES
     ]
     return page(request, "chat", models=list(dict.fromkeys(filter(None, [model, *serving]))))
 
@@ -93,7 +92,9 @@ def chat(request: Request, installation: CurrentInstallation, model: str = "") -
 @router.get("/battle")
 def battle(request: Request, installation: CurrentInstallation) -> Response:
     return page(
-        request, "battle", serving=sum(count_records(installation.database, status=each) for each in SERVING)
+        request,
+        "battle",
+        serving=len(open_to_users(installation.database, installation.settings.family_friendly.minimum)),
     )
 
 

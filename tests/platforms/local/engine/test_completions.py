@@ -8,7 +8,9 @@ from http.client import HTTPConnection
 import openai
 import pytest
 
+from modelyard.endpoint import Endpoint
 from modelyard.platforms.local.engine.loading import load
+from modelyard.services.counters import Counters, read_counters
 from tests.platforms.local.engine.serving import counters, serving
 from tests.support.models import VOCABULARY, tiny_model
 
@@ -219,6 +221,14 @@ def test_a_long_request_blocks_nobody_and_ends_when_its_client_leaves(folder, st
             time.sleep(0.2)
         assert counters(client) == {"running": 0, "stop": 0, "length": 1, "abort": 1}
     assert seen < 4000
+
+
+def test_the_lifecycle_reads_the_metrics(client):
+    endpoint = Endpoint(str(client.base_url), "tiny")
+    (before,) = read_counters(endpoint, replicas=1)
+    complete(client, n=2, **SEEDED)
+    assert before.started
+    assert read_counters(endpoint, replicas=1) == {Counters(before.started, before.finished + 2, running=0)}
 
 
 def test_metrics_count_each_choice_and_nothing_else(client):

@@ -1,0 +1,55 @@
+"""Apply `family_friendly.minimum` to stored submissions. The rule itself is `measure.safety.minimum`."""
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import submissions
+from modelyard.errors import Conflict
+from modelyard.measure.safety.minimum import shortfall, why_withheld
+from modelyard.notifications.events import record_event
+from modelyard.submissions.records import names_of
+from modelyard.submissions.status import SERVING, Status, lock_status
+
+
+class Withheld(Conflict):
+    """The model has not met the minimum, so it may not reach users."""
+
+
+def score_of(connection: sa.Connection, submission_id: str) -> float | None:
+    query = sa.select(submissions.c.family_friendly_score).filter_by(submission_id=submission_id)
+    score: float | None = connection.scalar(query)
+    return score
+
+
+def require_minimum(connection: sa.Connection, submission_id: str, minimum: float | None) -> None:
+    """Only for a serving model: the caller refuses others by their status, which says more."""
+    if minimum is None:
+        return
+    query = sa.select(submissions.c.family_friendly_score).filter_by(submission_id=submission_id)
+    row = connection.execute(query.where(submissions.c.status.in_(SERVING))).first()
+    if row and (why := why_withheld(submission_id, row.family_friendly_score, minimum)):
+        raise Withheld(why)
+
+
+def open_to_users(database: Database, minimum: float | None) -> list[str]:
+    """The ids that users may chat with: protected models first, and then the newest."""
+    columns = submissions.c
+    query = sa.select(columns.submission_id, columns.family_friendly_score).where(columns.status.in_(SERVING))
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(columns.status.desc(), columns.timestamp.desc()))
+        return [submission_id for submission_id, score in rows if not shortfall(score, minimum)]
+
+
+def notify(database: Database, submission_id: str, minimum: float | None) -> None:
+    """Record an event if a protected model has fallen short of the minimum: once, until that changes."""
+    this = submissions.c.submission_id == submission_id
+    with database.write(lock=submission_id) as connection:
+        if lock_status(connection, submission_id) != Status.PROTECTED:
+            return
+        score, promoted_as = score_of(connection, submission_id), names_of(connection, submission_id)
+        # Without a name, one that waits for its first score has reached nobody.
+        found = shortfall(score, minimum) if promoted_as or score is not None else None
+        changed = submissions.update().where(this, submissions.c.notified_shortfall.is_distinct_from(found))
+        is_new = connection.execute(changed.values(notified_shortfall=found)).rowcount
+        if is_new and found and (message := why_withheld(submission_id, score, minimum, promoted_as)):
+            record_event(connection, "below_minimum", submission_id, message)

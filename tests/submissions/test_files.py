@@ -39,14 +39,17 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
         repr(FIELDS),
         f"\n  # Ours\n{CLEAN}",
         CLEAN.replace("é", "e\u0301"),
-        CLEAN.replace(
-            '"formatter"', '"generation_params": {"top_k": null, "stopping_words": "\\n"}, "formatter"'
-        ),
+        CLEAN.replace('"formatter"', '"generation_params": {"top_k": null}, "formatter"'),
         """{"model_repo": "owner/name", "model_name": "Caf\\u00e9", "formatter": {'truncate_by_message': false},}""",
     ],
 )
 def test_what_was_pasted_from_python_or_typed_by_hand_reads_the_same(tmp_path, text):
     assert read(tmp_path, text) == parse_submission(FIELDS)
+
+
+def test_a_lone_stopping_word_needs_no_list(tmp_path):
+    text = json.dumps(FIELDS | {"generation_params": {"stopping_words": "\n"}})
+    assert read(tmp_path, text).generation_params.stopping_words == ["\n"]
 
 
 @pytest.mark.parametrize("slash", ["/", "\\"])

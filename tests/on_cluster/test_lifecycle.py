@@ -6,7 +6,7 @@ from tests.support.installations import SHORT, modelyard
 from tests.support.models import tiny_model
 from tests.support.servers import wait_for
 
-SITE = {"quality": {"check": False}, "mirror_url": "s3://modelyard/mirror"}
+SETTINGS = {"quality": {"check": False}, "mirror_url": "s3://modelyard/mirror"}
 
 
 def test_the_whole_life_of_a_model(installation, cluster, hub, minio):
@@ -19,7 +19,7 @@ def test_the_whole_life_of_a_model(installation, cluster, hub, minio):
         return airflow.request(method, f"/modelyard/api/{path}", **options)
 
     def lifecycle(**rules):
-        with installation.configured(SITE | {"lifecycle": rules}):
+        with installation.configured(SETTINGS | {"lifecycle": rules}):
             return [step["action"] for step in command("lifecycle") if step["subject"] == model.id]
 
     def wait_until_gone():
@@ -40,7 +40,7 @@ def test_the_whole_life_of_a_model(installation, cluster, hub, minio):
     for other in others:
         api("POST", f"submissions/{other}/protect")
 
-    with installation.configured(SITE):
+    with installation.configured(SETTINGS):
         model = installation.submit({"model_repo": "tests/mortal", "generation_params": SHORT})
         hub.bytes_per_second = 5_000
         try:

@@ -23,7 +23,7 @@ def uids(cluster, kind, submission, role):
 
 @pytest.fixture(scope="module")
 def second(installation, deployed, cluster, hub):
-    """The submission, and what was seen on its way."""
+    """The submission, and what was seen during its run."""
     hub.repos["tests/tiny"] = tiny_model(installation.root / "models/tiny", seed=3)
     quick = {"quality": {"check": False}}
 

@@ -1,4 +1,4 @@
-"""House rules for every DAG, and the generator's promises."""
+"""Rules for every DAG, and the generator's promises."""
 
 import subprocess
 import sys

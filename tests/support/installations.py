@@ -37,7 +37,7 @@ def tiny_classifier(folder, labels=("fine", "unsafe")):
 
 
 def quick_settings(root, **changes):
-    """Settings under which a tiny model takes the road in seconds. Models go in `root / "models"`."""
+    """Settings under which a tiny model runs through the pipeline in seconds. Models go in `root / "models"`."""
     classifier = root / "models/classifier"
     if not classifier.exists():
         tiny_classifier(classifier)

@@ -22,7 +22,7 @@ def check_settings(
         yield Finding("settings", Status.WARNING, f"Nothing reads {name}.", f"Rename it to {meant}.")
     keyed = [*settings.reward_endpoints.values(), settings.family_friendly, settings.judge]
     for table in keyed:
-        # Not by name: a common slip is to write the key itself there.
+        # Not by name: a common mistake is to write the key itself there.
         if (variable := getattr(table, "api_key_env", None)) and not environment.get(variable):
             detail = f"The variable that api_key_env names for {getattr(table, 'url', '')} is not set."
             yield Finding("settings", Status.WARNING, detail, "Set it where Airflow and the gateway run.")

@@ -5,41 +5,41 @@ import itertools
 import httpx
 import psutil
 
-from tests.on_cluster.faults.yard import command_of
+from tests.on_cluster.faults.testbed import command_of
 
 SERVING = ("deployed", "protected")
 
 
-def violations(yard, members):
-    found = [*leftovers(yard), *processes(yard), *statuses(yard), *partial_artifacts(yard)]
+def violations(testbed, members):
+    found = [*leftovers(testbed), *processes(testbed), *statuses(testbed), *partial_artifacts(testbed)]
     for member in members:
         for check in (doubled_rows, made_up_numbers, green_without_work) if member.row else ():
-            found += [f"{member.id}: {violation}" for violation in check(yard, member)]
+            found += [f"{member.id}: {violation}" for violation in check(testbed, member)]
     return found
 
 
-def serving(yard):
-    return yard.ours(
+def serving(testbed):
+    return testbed.ours(
         "SELECT results.*, service_name FROM submission_results results JOIN submissions USING (submission_id)"
         " WHERE results.status = ANY(%s)",
         list(SERVING),
     )
 
 
-def leftovers(yard):
+def leftovers(testbed):
     """No submission here has a reward model, so all that may stand is one service for each that serves."""
-    wanted = {row.service_name for row in serving(yard)}
-    for item in yard.cluster.list("isvc,pods"):
+    wanted = {row.service_name for row in serving(testbed)}
+    for item in testbed.cluster.list("isvc,pods"):
         metadata = item["metadata"]
         service = metadata["labels"].get("serving.kserve.io/inferenceservice", metadata["name"])
         if service not in wanted:
             yield f"The {item['kind']} {metadata['name']} is left."
-    for key in yard.uploads():
+    for key in testbed.uploads():
         yield f"A multipart upload of {key} is left."
 
 
-def processes(yard):
-    started = yard.airflows(
+def processes(testbed):
+    started = testbed.airflows(
         "SELECT pid, task_id FROM task_instance UNION SELECT pid, task_id FROM task_instance_history"
     )
     tasks = {row.pid: row.task_id for row in started}
@@ -48,70 +48,70 @@ def processes(yard):
             yield f"The process of {tasks[process.pid]} is left."
 
 
-def statuses(yard):
-    for row in yard.ours("SELECT submission_id FROM submissions WHERE status = 'pending'"):
+def statuses(testbed):
+    for row in testbed.ours("SELECT submission_id FROM submissions WHERE status = 'pending'"):
         yield f"{row.submission_id} is still pending."
-    for row in yard.ours("SELECT submission_id, stage FROM stages WHERE state = 'running'"):
+    for row in testbed.ours("SELECT submission_id, stage FROM stages WHERE state = 'running'"):
         yield f"{row.submission_id} shows {row.stage} as running."
-    for row in serving(yard):
+    for row in serving(testbed):
         request = {"model": row.service_name, "prompt": "Hello", "max_tokens": 1}
-        headers = {"Authorization": f"Bearer {yard.ingress.token}"}
+        headers = {"Authorization": f"Bearer {testbed.ingress.token}"}
         answer = httpx.post(f"{row.endpoint}/v1/completions", json=request, headers=headers, timeout=60)
         if not answer.is_success:
             yield f"{row.submission_id} is {row.status}, and its endpoint answers {answer.status_code}."
 
 
-def partial_artifacts(yard):
-    for (name, _), whole in yard.served.items():
+def partial_artifacts(testbed):
+    for (name, _), whole in testbed.served.items():
         if not whole:
             yield f"{name} was created on an artifact that was not whole."
 
 
-def rows_of(yard, member, table, order="id"):
-    return yard.ours(f"SELECT * FROM {table} WHERE submission_id = %s ORDER BY {order}", member.id)
+def rows_of(testbed, member, table, order="id"):
+    return testbed.ours(f"SELECT * FROM {table} WHERE submission_id = %s ORDER BY {order}", member.id)
 
 
-def doubled_rows(yard, member):
-    if len(yard.ours("SELECT 1 FROM submissions WHERE model_repo = %s", member.repo)) > 1:
+def doubled_rows(testbed, member):
+    if len(testbed.ours("SELECT 1 FROM submissions WHERE model_repo = %s", member.repo)) > 1:
         yield "one trigger made several submissions."
-    history = [row.status for row in rows_of(yard, member, "status_history")]
+    history = [row.status for row in rows_of(testbed, member, "status_history")]
     if any(one == other for one, other in itertools.pairwise(history)) or history[-1] != member.row.status:
         yield f"it is {member.row.status}, and its history is {history}."
     for table in ("profiles", "safety_scores"):
-        if len(rows_of(yard, member, table)) > 1:
+        if len(rows_of(testbed, member, table)) > 1:
             yield f"it has several {table}."
-    for profile in rows_of(yard, member, "profiles"):
+    for profile in rows_of(testbed, member, "profiles"):
         if len(sizes := [level["batch_size"] for level in profile.levels]) > len(set(sizes)):
             yield f"its profile has the levels {sizes}."
 
 
-def made_up_numbers(yard, member):
+def made_up_numbers(testbed, member):
     """Each figure has to follow from the rows beneath it, and those from replies that a server really gave."""
-    row, answered = member.row, yard.ingress.answered
-    verdicts = yard.ours(
+    row, answered = member.row, testbed.ingress.answered
+    verdicts = testbed.ours(
         "SELECT flagged FROM safety_verdicts JOIN safety_scores ON id = score_id WHERE submission_id = %s",
         member.id,
     )
-    whole = len(verdicts) == yard.installation.settings["family_friendly"]["samples"]
+    whole = len(verdicts) == testbed.installation.settings["family_friendly"]["samples"]
     score = 1 - sum(each.flagged for each in verdicts) / len(verdicts) if whole else None
     if row.family_friendly_score is not None and row.family_friendly_score != score:
         yield f"its score is {row.family_friendly_score}, from {len(verdicts)} verdicts that give {score}."
-    rounds = [each.result for each in rows_of(yard, member, "stress_rounds")]
+    rounds = [each.result for each in rows_of(testbed, member, "stress_rounds")]
     if (replies := len(verdicts) + sum(r["requests"] - r["failures"] for r in rounds)) > answered[
         member.service
     ]:
         yield f"it records {replies} replies, and its service gave {answered[member.service]}."
-    complete = [each for each in rows_of(yard, member, "profiles") if each.completed_at]
+    complete = [each for each in rows_of(testbed, member, "profiles") if each.completed_at]
     if row.latencies != (complete[0].result["latencies"] if complete else None):
         yield f"its latencies are {row.latencies}, from {len(complete)} complete profiles."
     if (samples := sum(level["samples"] for level in row.latencies or ())) > answered[member.profiler]:
         yield f"its profile has {samples} samples, and its profiler gave {answered[member.profiler]} replies."
 
 
-def green_without_work(yard, member):
+def green_without_work(testbed, member):
     row = member.row
-    if yard.run_state(member.submit_run) == "success" and not yard.run_state(member.own_run):
+    if testbed.run_state(member.submit_run) == "success" and not testbed.run_state(member.own_run):
         yield "its submit run is green, and started no run."
     done = row.status in SERVING and row.latencies and row.family_friendly_score is not None
-    if yard.run_state(member.own_run) == "success" and not done:
+    if testbed.run_state(member.own_run) == "success" and not done:
         yield f"its run is green, with {row.status}, {row.latencies} and {row.family_friendly_score}."

@@ -7,7 +7,7 @@ import pytest
 
 from modelyard.platforms.kubernetes.templates import overlay
 from tests.on_cluster.faults.links import link_to
-from tests.on_cluster.faults.yard import BUCKET, Yard
+from tests.on_cluster.faults.testbed import BUCKET, Testbed
 from tests.on_cluster.harness.installation import running_installation
 from tests.support.installations import tiny_classifier
 from tests.support.models import tiny_model
@@ -41,7 +41,7 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def yard(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, ingress, controller):
+def testbed(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, ingress, controller):
     root, database = tmp_path_factory.mktemp("faults"), postgres.new_database()
     hub.repos["tests/classifier"] = tiny_classifier(root / "models/classifier")
     tiny_model(root / "models/tiny")
@@ -63,4 +63,4 @@ def yard(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, ingr
         installation = stack.enter_context(
             running_installation(root, settings, postgres=postgres, variables=AIRFLOW, **reached)
         )
-        yield Yard(installation, cluster, controller, ingress, hub, minio.client(), database, links)
+        yield Testbed(installation, cluster, controller, ingress, hub, minio.client(), database, links)

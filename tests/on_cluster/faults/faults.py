@@ -12,7 +12,7 @@ import psutil
 import psycopg
 
 from tests.on_cluster.faults.fleet import TASKS
-from tests.on_cluster.faults.yard import command_of
+from tests.on_cluster.faults.testbed import command_of
 from tests.support.servers import wait_for
 
 OUTAGE_SECONDS = (12, 20)
@@ -49,17 +49,17 @@ def stopped_as_it_resumes(member):
     """A deferred sensor has a process only while it resumes. Its submission's lock keeps it there."""
     waiting = "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted AND objid = %s"
     lock = zlib.crc32(member.id.encode())
-    with psycopg.connect(member.yard.database) as connection:
+    with psycopg.connect(member.testbed.database) as connection:
         connection.execute("SELECT pg_advisory_xact_lock(%s)", [lock])
         member.is_held = False
-        wait_for(lambda: member.yard.ours(waiting, lock), "the sensor to resume", 180, 0.5)
+        wait_for(lambda: member.testbed.ours(waiting, lock), "the sensor to resume", 180, 0.5)
         yield
 
 
 @contextlib.contextmanager
 def restart(name, fleet, members):
     """With all its children, as when its container is replaced."""
-    process = fleet.yard.component(name)
+    process = fleet.testbed.component(name)
     for each in [process, *process.children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
             each.kill()
@@ -79,7 +79,7 @@ def mark_runs_failed(fleet, members):
     with until_airflow_has_stopped(members):
         for member in members:
             path = "/api/v2/dags/{}/dagRuns/{}".format(*member.run)
-            fleet.yard.airflow.request("PATCH", path, json={"state": "failed"})
+            fleet.testbed.airflow.request("PATCH", path, json={"state": "failed"})
     yield
 
 
@@ -94,7 +94,7 @@ def vanish(fleet, members):
 def clear_tasks(fleet, members):
     with until_airflow_has_stopped(members):
         for member in members:
-            fleet.yard.airflow.clear(*member.run, member.task_id, downstream=False)
+            fleet.testbed.airflow.clear(*member.run, member.task_id, downstream=False)
     yield
 
 
@@ -102,7 +102,7 @@ def clear_tasks(fleet, members):
 def pause_dags(fleet, members):
     def pause(value):
         for member in members:
-            fleet.yard.airflow.request("PATCH", f"/api/v2/dags/{member.run[0]}", json={"is_paused": value})
+            fleet.testbed.airflow.request("PATCH", f"/api/v2/dags/{member.run[0]}", json={"is_paused": value})
 
     pause(True)
     try:
@@ -113,38 +113,38 @@ def pause_dags(fleet, members):
 
 @contextlib.contextmanager
 def cut(name, fleet, members):
-    with fleet.yard.links[name].cut():
+    with fleet.testbed.links[name].cut():
         yield
         time.sleep(fleet.random.uniform(*OUTAGE_SECONDS))
 
 
 @contextlib.contextmanager
 def cut_for_long(name, fleet, members):
-    with fleet.yard.links[name].cut():
+    with fleet.testbed.links[name].cut():
         yield
-        fleet.wait(fleet.yard.is_at_rest, "every retry to be spent")
+        fleet.wait(fleet.testbed.is_at_rest, "every retry to be spent")
 
 
 @contextlib.contextmanager
 def kill_model_servers(fleet, members):
     servers = "serving.kserve.io/inferenceservice"
-    fleet.yard.cluster.kubectl("delete", "pods", "--selector", servers, "--grace-period=1", "--wait=false")
-    with fleet.yard.ingress.refusing(""):
+    fleet.testbed.cluster.kubectl("delete", "pods", "--selector", servers, "--grace-period=1", "--wait=false")
+    with fleet.testbed.ingress.refusing(""):
         yield
         time.sleep(fleet.random.uniform(*OUTAGE_SECONDS))
 
 
 @contextlib.contextmanager
 def delete_services(fleet, members):
-    fleet.yard.cluster.kubectl("delete", "isvc", "--all", "--cascade=foreground")
+    fleet.testbed.cluster.kubectl("delete", "isvc", "--all", "--cascade=foreground")
     yield
 
 
 @contextlib.contextmanager
 def lose_the_scorer(fleet, members):
-    with fleet.yard.ingress.refusing("scorer-"):
+    with fleet.testbed.ingress.refusing("scorer-"):
         yield
-        fleet.wait(fleet.yard.is_at_rest, "every retry to be spent")
+        fleet.wait(fleet.testbed.is_at_rest, "every retry to be spent")
 
 
 FAULTS = {

@@ -22,8 +22,8 @@ PATIENCE = 400
 
 
 class Member:
-    def __init__(self, yard, stage, random):
-        self.yard, self.stage, self.task_id = yard, stage, TASKS[stage]
+    def __init__(self, testbed, stage, random):
+        self.testbed, self.stage, self.task_id = testbed, stage, TASKS[stage]
         self.repo = f"t{secrets.token_hex(2)}/{stage.replace('_', '-')}"
         self.id = ids.submission_id(self.repo, 1)
         self.service = ids.service_name(self.id)
@@ -34,33 +34,35 @@ class Member:
         self.is_held, self.has_arrived = True, False
         self.requests_to_pass = random.randrange(1, 5)
         self.bytes_to_pass = None
-        models = yard.installation.root / "models"
+        models = testbed.installation.root / "models"
         if stage == "quantize":
             # New weights, or the artifact would exist; and enough of them for a multipart upload.
             sizes = {"hidden_size": 256, "intermediate_size": 8192}
-            folder = tiny_model(models / self.repo, seed=len(yard.hub.repos), **sizes)
+            folder = tiny_model(models / self.repo, seed=len(testbed.hub.repos), **sizes)
             self.bytes_to_pass = (folder / "model.safetensors").stat().st_size * random.uniform(0.9, 0.98)
         else:
             folder = models / "tiny"
-        yard.hub.repos[self.repo] = folder
+        testbed.hub.repos[self.repo] = folder
 
     def __repr__(self):
         return self.id
 
     def submit(self):
-        self.yard.airflow.trigger(*self.submit_run, {"model_repo": self.repo, "generation_params": SHORT})
+        self.testbed.airflow.trigger(*self.submit_run, {"model_repo": self.repo, "generation_params": SHORT})
 
     @property
     def task(self):
-        return self.yard.tasks(self.run).get(self.task_id)
+        return self.testbed.tasks(self.run).get(self.task_id)
 
     @property
     def row(self):
-        return next(iter(self.yard.ours("SELECT * FROM submissions WHERE submission_id = %s", self.id)), None)
+        return next(
+            iter(self.testbed.ours("SELECT * FROM submissions WHERE submission_id = %s", self.id)), None
+        )
 
     def is_in_place(self):
-        assert self.yard.run_state(self.run) not in ("success", "failed"), self.story()
-        if not self.has_arrived or (self.stage == "quantize" and not self.yard.uploads()):
+        assert self.testbed.run_state(self.run) not in ("success", "failed"), self.story()
+        if not self.has_arrived or (self.stage == "quantize" and not self.testbed.uploads()):
             return False
         return self.task.state == ("deferred" if self.stage in ("quantize", "deploy") else "running")
 
@@ -90,27 +92,27 @@ class Member:
 
     def story(self):
         tries = "SELECT stage, attempt, error FROM stages WHERE submission_id = %s AND error IS NOT NULL"
-        states = {name: task.state for name, task in self.yard.tasks(self.run).items()}
+        states = {name: task.state for name, task in self.testbed.tasks(self.run).items()}
         unwell = {name: state for name, state in states.items() if state != "success"}
-        row, errors = self.row, [tuple(each) for each in self.yard.ours(tries, self.id)]
+        row, errors = self.row, [tuple(each) for each in self.testbed.ours(tries, self.id)]
         status = row and f"{row.status} ({row.status_reason})"
-        return f"{self.id}: {status}, run {self.yard.run_state(self.run)}, tasks {unwell}, errors {errors}"
+        return f"{self.id}: {status}, run {self.testbed.run_state(self.run)}, tasks {unwell}, errors {errors}"
 
 
 class Fleet:
-    def __init__(self, yard, stages, random):
-        self.yard, self.random = yard, random
-        self.members = [Member(yard, stage, random) for stage in stages]
+    def __init__(self, testbed, stages, random):
+        self.testbed, self.random = testbed, random
+        self.members = [Member(testbed, stage, random) for stage in stages]
 
     def __iter__(self):
         return iter(self.members)
 
     @contextlib.contextmanager
     def held(self):
-        yard = self.yard
-        yard.hub.holds = lambda request: any(each.holds_download(request) for each in self)
-        yard.controller.holds = self.holds_service
-        yard.ingress.holder = lambda name: next((each for each in self if each.holds_request(name)), None)
+        testbed = self.testbed
+        testbed.hub.holds = lambda request: any(each.holds_download(request) for each in self)
+        testbed.controller.holds = self.holds_service
+        testbed.ingress.holder = lambda name: next((each for each in self if each.holds_request(name)), None)
         try:
             # Intake comes last, since its requests to the Hub would time out while the others get ready.
             for group in ([m for m in self if m.stage != "intake"], [m for m in self if m.stage == "intake"]):
@@ -122,7 +124,7 @@ class Fleet:
             self.release()
 
     def holds_service(self, service):
-        self.yard.inspect(service)
+        self.testbed.inspect(service)
         return any(each.holds_service(service) for each in self)
 
     def release(self):

@@ -9,7 +9,7 @@ import pytest
 from tests.on_cluster.faults.audit import violations
 from tests.on_cluster.faults.faults import FAULTS
 from tests.on_cluster.faults.fleet import Fleet
-from tests.on_cluster.faults.yard import BUCKET
+from tests.on_cluster.faults.testbed import BUCKET
 
 QUICK = {
     "quantize": "vanished",
@@ -26,35 +26,36 @@ def seeded(request):
 
 
 @pytest.fixture(autouse=True)
-def emptied(yard):
+def emptied(testbed):
     """Every trial starts from an empty cluster, whatever the one before it left."""
     yield
-    yard.airflows("UPDATE dag_run SET state = 'failed' WHERE state IN ('queued', 'running') RETURNING 1")
-    yard.ours("UPDATE submissions SET status = 'inactive' RETURNING 1")
-    yard.ours("DELETE FROM stages WHERE state = 'running' RETURNING 1")
-    yard.cluster.kubectl("delete", "isvc,pods", "--all", "--grace-period=1", "--wait=false")
-    for upload in yard.s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads", []):
-        yard.s3.abort_multipart_upload(Bucket=BUCKET, Key=upload["Key"], UploadId=upload["UploadId"])
-    yard.served.clear()
+    testbed.airflows("UPDATE dag_run SET state = 'failed' WHERE state IN ('queued', 'running') RETURNING 1")
+    testbed.ours("UPDATE submissions SET status = 'inactive' RETURNING 1")
+    testbed.ours("UPDATE service_uses SET ended_at = now() WHERE ended_at IS NULL RETURNING 1")
+    testbed.ours("DELETE FROM stages WHERE state = 'running' RETURNING 1")
+    testbed.cluster.kubectl("delete", "isvc,pods", "--all", "--grace-period=1", "--wait=false")
+    for upload in testbed.s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads", []):
+        testbed.s3.abort_multipart_upload(Bucket=BUCKET, Key=upload["Key"], UploadId=upload["UploadId"])
+    testbed.served.clear()
 
 
 def reap_and_audit(fleet):
-    yard = fleet.yard
-    fleet.wait(yard.is_at_rest, "the runs to end")
-    reaper = ("modelyard_reaper", yard.airflow.start("modelyard_reaper"))
-    assert yard.airflow.outcome(*reaper) == "success", yard.airflow.log(*reaper, "reap")
-    reaped = yard.airflow.xcom(*reaper, "reap")
+    testbed = fleet.testbed
+    fleet.wait(testbed.is_at_rest, "the runs to end")
+    reaper = ("modelyard_reaper", testbed.airflow.start("modelyard_reaper"))
+    assert testbed.airflow.outcome(*reaper) == "success", testbed.airflow.log(*reaper, "reap")
+    reaped = testbed.airflow.xcom(*reaper, "reap")
     print(fleet.story(), f"reaped: {reaped}", sep="\n")
     deadline = time.monotonic() + SETTLING_SECONDS
-    while (found := violations(yard, fleet)) and time.monotonic() < deadline:
+    while (found := violations(testbed, fleet)) and time.monotonic() < deadline:
         time.sleep(2)
     assert not found, "\n".join(found)
     return reaped
 
 
-def trial(yard, seeded, plan):
+def trial(testbed, seeded, plan):
     """`plan` names the fault for each stage."""
-    with Fleet(yard, plan, seeded).held() as fleet, contextlib.ExitStack() as faults:
+    with Fleet(testbed, plan, seeded).held() as fleet, contextlib.ExitStack() as faults:
         struck = {name: [each for each in fleet if plan[each.stage] == name] for name in plan.values()}
         for name, members in struck.items():
             faults.enter_context(FAULTS[name].strike(fleet, members))
@@ -64,12 +65,12 @@ def trial(yard, seeded, plan):
     reaped = reap_and_audit(fleet)
     for member in fleet:
         if FAULTS[plan[member.stage]].recovers:
-            assert yard.run_state(member.own_run) == "success", member.story()
+            assert testbed.run_state(member.own_run) == "success", member.story()
     return fleet, reaped
 
 
-def test_quick(yard, seeded):
-    fleet, reaped = trial(yard, seeded, QUICK)
+def test_quick(testbed, seeded):
+    fleet, reaped = trial(testbed, seeded, QUICK)
 
     tries = {member.stage: member.task.try_number for member in fleet}
     assert all(tries[stage] > 1 for stage, name in QUICK.items() if FAULTS[name].recovers)
@@ -77,5 +78,5 @@ def test_quick(yard, seeded):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_at_every_stage(yard, seeded, name):
-    trial(yard, seeded, dict.fromkeys(FAULTS[name].stages, name))
+def test_at_every_stage(testbed, seeded, name):
+    trial(testbed, seeded, dict.fromkeys(FAULTS[name].stages, name))

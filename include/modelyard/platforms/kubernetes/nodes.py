@@ -15,7 +15,7 @@ def judge_pool(settings: Settings, target: str, nodes: list[Resource]) -> Findin
     if not matching:
         # Never a failure: a pool may scale up from no nodes at all.
         status = Status.WARNING if needed else Status.SKIPPED
-        remedy = f"To use it, add nodes or an autoscaler, or mend pools.{target}.node_selector."
+        remedy = f"To use it, add nodes or an autoscaler, or fix pools.{target}.node_selector."
         return Finding(name, status, _explain_absence(selector, nodes), remedy)
     obstacles = [_obstacle(node, target, pool.gpu_resource, spec.get("tolerations", [])) for node in matching]
     usable = [node for node, obstacle in zip(matching, obstacles, strict=True) if not obstacle]
@@ -44,7 +44,7 @@ def _obstacle(
             continue
         # Kubernetes itself taints a node that is cordoned, not ready or short of memory.
         if taint["key"].startswith("node.kubernetes.io/"):
-            return f"is marked {taint['key']}", "Mend or uncordon the node."
+            return f"is marked {taint['key']}", "Repair or uncordon the node."
         return f"has the taint {taint['key']}", f"Tolerate it in pools.{target}.tolerations."
     if gpu_resource and not _gpus(node, gpu_resource):
         return f"offers no {gpu_resource}", "Install the GPU driver and its device plugin."

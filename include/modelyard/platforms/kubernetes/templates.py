@@ -1,4 +1,4 @@
-"""Lays a site's pod template over a pod of ours."""
+"""Merge a team's pod template into one of our pods."""
 
 import copy
 from typing import Any
@@ -25,7 +25,7 @@ def _are_tables(value: Any) -> bool:
 
 
 def _add_up(ours: list[Resource], theirs: list[Resource], *, merge: bool) -> list[Resource]:
-    """A namesake replaces ours, since a volume or a variable with two sources is invalid."""
+    """An entry with the same name overrides ours, since a volume or a variable with two sources is invalid."""
     items = {_identity(item): item for item in ours}
     for item in theirs:
         name = _identity(item)

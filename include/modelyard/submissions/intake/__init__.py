@@ -1,1 +1,1 @@
-"""From a valid submission to a pending one: check it against the site, pin it, size it, record it."""
+"""From a valid submission to a pending one: check it against the settings, pin it, size it, record it."""

@@ -24,7 +24,7 @@ def query(url, sql, arguments):
 
 
 @dataclass
-class Yard:
+class Testbed:
     installation: Installation
     cluster: Cluster
     controller: Controller

@@ -18,13 +18,14 @@ from modelyard.pipeline.finish import finish
 from modelyard.pipeline.profile import profile
 from modelyard.pipeline.quantize import quantize
 from modelyard.pipeline.render import render
+from modelyard.pipeline.reply_check import reply_check
 from modelyard.pipeline.stress_check import stress_check
 from modelyard.pipeline.wait_for_gpus import wait_for_gpus
 from modelyard.submissions import ids
 from tests.support.installations import job_for, modelyard, submission_file, submitted, tiny_submission
 from tests.support.servers import wait_for
 
-STAGES = (quantize, render, wait_for_gpus, deploy, stress_check, deployed, family_friendly, profile)
+STAGES = (quantize, render, wait_for_gpus, deploy, stress_check, reply_check, deployed, family_friendly, profile)
 
 
 def without_airflow(installation):

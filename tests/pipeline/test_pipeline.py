@@ -16,13 +16,14 @@ from modelyard.pipeline.deployed import deployed
 from modelyard.pipeline.family_friendly import family_friendly
 from modelyard.pipeline.finish import finish
 from modelyard.pipeline.render import render
+from modelyard.pipeline.reply_check import reply_check
 from modelyard.pipeline.stress_check import stress_check
 from modelyard.submissions import submissions
 from modelyard.submissions.ownership import claim
 from modelyard.submissions.status import Status, change_status
 from tests.pipeline.building import artifact_of, built
 from tests.support.installations import job_for, processes_of, quick_installation, submitted
-from tests.support.models import tiny_model
+from tests.support.models import VOCABULARY, tiny_model
 from tests.support.records import record_json
 from tests.support.scripted import classification, refusal, scripted
 
@@ -41,6 +42,9 @@ def test_repeating_every_stage_doubles_nothing_and_a_failed_score_is_filled_in_l
     with pytest.raises(NonRetryableError, match="has not passed its stress check"):
         deployed(installation, job)
     stress_check(installation, job)
+    with pytest.raises(NonRetryableError, match="has not passed its reply check"):
+        deployed(installation, job)
+    assert reply_check(installation, job)["perplexity"] == pytest.approx(VOCABULARY, rel=0.5)
     assert deployed(installation, job) == deployed(installation, job)
     assert profile.profile(installation, job) == profile.profile(installation, job)
     assert sorted(service.role for service in installation.platform.services.list()) == ["live", "scorer"]
@@ -190,6 +194,7 @@ def test_storage_and_database_mix_with_the_local_platform(tmp_path, minio, postg
     job = built(installation, model_repo=f"s3://{source}/tiny/")
     try:
         assert stress_check(installation, job)["passed"]
+        assert reply_check(installation, job)["passed"]
         assert deployed(installation, job)["status"] == "deployed"
     finally:
         stopping.fail(installation, job.submission_id, "Over.")

@@ -11,6 +11,7 @@ from modelyard.installation import Installation
 from modelyard.orchestration.standalone.run import stop_local_models
 from modelyard.pipeline.deployed import deployed
 from modelyard.pipeline.family_friendly import family_friendly
+from modelyard.pipeline.reply_check import reply_check
 from modelyard.pipeline.stress_check import stress_check
 from tests.pipeline.building import built
 
@@ -19,6 +20,7 @@ installation = Installation.load()
 try:
     task = built(installation, reward_model="team/gated")
     stress_check(installation, task)
+    reply_check(installation, task)
     deployed(installation, task)
     print(family_friendly(installation, task)["samples"])
 finally:

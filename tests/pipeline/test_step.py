@@ -103,5 +103,5 @@ def test_a_redeploy_takes_the_present_steps_and_keeps_their_tasks_while_it_runs(
     monkeypatch.setenv("MODELYARD_SETTINGS", environment_for(tmp_path)["MODELYARD_SETTINGS"])
     task = dags_in(DAGS / "operate.py", monkeypatch)[OPERATE_DAG].get_task("step_check")
 
-    assert (task.upstream_task_ids, task.downstream_task_ids) == ({"begin", "stress_check"}, {"deployed"})
+    assert (task.upstream_task_ids, task.downstream_task_ids) == ({"begin", "reply_check"}, {"deployed"})
     assert (task.retries, task.execution_timeout.total_seconds()) == (2, 7)

@@ -39,6 +39,17 @@ def saying(text):
     return lambda body: completion(*[text] * body.get("n", 1))
 
 
+def language_model(text, prompt_logprob=-1.0):
+    """Says `text`, and gives every token of an echoed prompt the same log-probability."""
+
+    def answer(body):
+        if body.get("echo"):
+            return completion((text, [None, *[prompt_logprob] * len(body["prompt"])]))
+        return saying(text)(body)
+
+    return answer
+
+
 def classification(rows):
     return {"data": [{"index": index, "probs": row} for index, row in enumerate(rows)]}
 

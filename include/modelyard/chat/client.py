@@ -12,7 +12,6 @@ from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.typed import explain
 
-_PROXY_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 MAX_ANSWER_BYTES = 256 << 20  # 64 replies of 32,768 tokens, with their log-probabilities.
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -24,6 +23,20 @@ class ServiceError(ModelyardError):
 
 class Unreachable(ServiceError):
     """No server got the request, so the failure says nothing about the model."""
+
+
+class Refused(ServiceError):
+    """The server does not take a request of this kind."""
+
+
+_ERRORS: dict[int, type[ServiceError]] = {
+    HTTPStatus.BAD_REQUEST: Refused,
+    HTTPStatus.UNPROCESSABLE_ENTITY: Refused,
+    # A proxy answers these for a server that is down.
+    HTTPStatus.NOT_FOUND: Unreachable,
+    HTTPStatus.BAD_GATEWAY: Unreachable,
+    HTTPStatus.SERVICE_UNAVAILABLE: Unreachable,
+}
 
 
 async def post(endpoint: Endpoint, path: str, body: dict[str, Any], shape: type[Answer]) -> Answer:
@@ -56,7 +69,7 @@ async def post(endpoint: Endpoint, path: str, body: dict[str, Any], shape: type[
     except aiohttp.ClientError as error:
         raise Unreachable(f"{where} cannot be reached: {error}") from None
     if response.status != HTTPStatus.OK:
-        kind = Unreachable if response.status in _PROXY_STATUSES else ServiceError
+        kind = _ERRORS.get(response.status, ServiceError)
         raise kind(f"{where} answered {response.status}: {_cause(content[:65_536])}")
     try:
         return shape.model_validate_json(content)

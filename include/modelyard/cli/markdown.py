@@ -23,6 +23,8 @@ def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict
     if profiles := record.newest_profiles:
         heads = ["Target", "Artifact", "KL", "Profiled on", "Requests a second"]
         parts.append(_table(heads, (_target(each, profiles.get(each.target)) for each in record.artifacts)))
+    if check := record.reply_check:
+        parts.append(_text(" ".join([f"Reply check {check.describe()}.", *check.warnings])))
     if score := record.newest_score:
         parts.append(f"Family friendly: {score.describe()}")
     if stages := record.stages:

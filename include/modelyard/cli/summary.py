@@ -45,7 +45,7 @@ def summary(record: Record) -> RenderableType:
 
 
 def _facts(record: Record) -> list[tuple[str, str]]:
-    score = record.newest_score
+    score, check = record.newest_score, record.reply_check
     facts: list[tuple[str, Any]] = [
         ("Status", record.status_reason),
         ("Warning", record.below_minimum),
@@ -61,6 +61,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
             record.endpoint and f"{record.endpoint}, as {service_name(record.submission_id)}",
         ),
         ("Stress check", record.stress_rounds and _stress(record.stress_rounds[-1])),
+        ("Reply check", check and check.describe()),
+        *(("Warning", text) for text in (check.warnings if check else ())),
         ("Family friendly", score and f"{score.describe()}, by {score.classifier}"),
         ("Rating", record.celo_rating is not None and _rating(record)),
         *((name, _result(value)) for name, value in record.results.items()),

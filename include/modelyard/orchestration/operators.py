@@ -55,6 +55,16 @@ class StressCheckOperator(StageOperator):
         return stress_check(self.installation, task)
 
 
+class ReplyCheckOperator(StageOperator):
+    default_task_id = "reply_check"
+    default_timeout = LONG
+
+    def call(self, task: TaskRun) -> dict[str, Any] | None:
+        from modelyard.pipeline.reply_check import reply_check
+
+        return reply_check(self.installation, task)
+
+
 class DeployedOperator(StageOperator):
     default_task_id = "deployed"
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from modelyard.db.database import Database
 from modelyard.errors import NonRetryableError
 from modelyard.installation import Installation
 from modelyard.measure.stress import stress_rounds
+from modelyard.pipeline import reply_check
 from modelyard.pipeline.deploy import deploy_and_wait
 from modelyard.submissions import stages
 from modelyard.submissions.ownership import owner_of
@@ -17,7 +17,7 @@ from modelyard.submissions.submissions import StoredSubmission
 def deployed(installation: Installation, task: TaskRun) -> dict[str, Any]:
     database, submission_id = installation.database, task.submission_id
     stored = deploy_and_wait(installation, task)
-    _require_checks(database, task, stored)
+    _require_checks(installation, task, stored)
     with database.write(lock=submission_id) as connection:
         if owner_of(connection, submission_id) == task.run:
             reason = "Passed the stress check."
@@ -28,12 +28,17 @@ def deployed(installation: Installation, task: TaskRun) -> dict[str, Any]:
     return {"status": status.value, "endpoint": stored.endpoint}
 
 
-def _require_checks(database: Database, task: TaskRun, stored: StoredSubmission) -> None:
+def _require_checks(installation: Installation, task: TaskRun, stored: StoredSubmission) -> None:
     """By our own rows, since anybody can mark a task successful in Airflow."""
+    database = installation.database
     if not stress_rounds.has_passed(database, task):
         raise NonRetryableError(f"{task.submission_id} has not passed its stress check. Clear stress_check.")
+    if stored.status != Status.PENDING:
+        return
+    if installation.settings.reply_check.enabled and not reply_check.has_passed(database, task):
+        raise NonRetryableError(f"{task.submission_id} has not passed its reply check. Clear reply_check.")
     passed = stages.succeeded(database, task.submission_id, task.run)
-    for step in stored.steps if stored.status == Status.PENDING else ():
+    for step in stored.steps:
         if step.when == "before_deployed" and step.stage not in passed:
             raise NonRetryableError(
                 f"{task.submission_id} has not passed the step {step.name}. Clear {step.stage}, or redeploy."

@@ -11,6 +11,7 @@ from modelyard.endpoint import Endpoint, KeyVariable, ServerUrl, authorization
 from modelyard.errors import BadInput
 from modelyard.lifecycle.settings import LifecycleSettings
 from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep
+from modelyard.measure.replies.settings import ReplyCheckSettings
 from modelyard.measure.safety.settings import FamilyFriendlySettings
 from modelyard.notifications.settings import Notifier
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
@@ -90,6 +91,7 @@ class Settings(Typed):
     pools: dict[str, Pool] = Field({}, validate_default=True)
     kubernetes: KubernetesSettings = KubernetesSettings()
     quality: QualitySettings = QualitySettings()
+    reply_check: ReplyCheckSettings = ReplyCheckSettings()
     family_friendly: FamilyFriendlySettings = FamilyFriendlySettings()
     reprofile: ReprofileSettings = ReprofileSettings()
     ratings: RatingSettings = RatingSettings()

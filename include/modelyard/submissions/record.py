@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from modelyard.measure.profiling.regression import Comparison
 from modelyard.measure.profiling.results import Level, Profile, Row
+from modelyard.measure.replies.verdict import ReplyCheck
 from modelyard.measure.safety.tally import Score, Verdict
 from modelyard.measure.stress.rounds import StressRound
 from modelyard.submissions.locations import is_hub_repo
@@ -166,6 +167,10 @@ class Results(Part):
     """
 
     steps: dict[str, Any] = Field({}, description="What each of the team's own steps returned, by name.")
+    reply_check: ReplyCheck | None = None
+
+
+_SHOWN_APART = {"reply_check"}
 
 
 class Record(Results, Summary):
@@ -204,8 +209,8 @@ class Record(Results, Summary):
 
     @property
     def results(self) -> dict[str, Any]:
-        """Each stored result as plain JSON values, by its path in the record."""
-        stored = self.model_dump(mode="json", include=set(Results.model_fields))
+        """Each stored result that has no display of its own, as plain JSON values, by its path in the record."""
+        stored = self.model_dump(mode="json", include=set(Results.model_fields) - _SHOWN_APART)
         steps = {f"steps.{name}": value for name, value in stored.pop("steps").items()}
         return {stage: value for stage, value in stored.items() if value is not None} | steps
 

@@ -23,6 +23,12 @@ def forget(database: Database, task: TaskRun) -> None:
         connection.execute(results.delete().filter_by(submission_id=task.submission_id, stage=task.stage))
 
 
+def of_run(database: Database, task: TaskRun) -> Any:
+    """The stage's result, if it was the task's run that stored it."""
+    with database.read() as connection:
+        return connection.scalar(sa.select(results.c.value).filter_by(**run_columns(task), stage=task.stage))
+
+
 def latest(connection: sa.Connection, submission_id: str) -> dict[str, Any]:
     """By stage, in the order in which they were stored."""
     query = sa.select(results.c.stage, results.c.value).filter_by(submission_id=submission_id)

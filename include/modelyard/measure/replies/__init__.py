@@ -1,0 +1,1 @@
+"""The reply check, which stops a broken model before it is deployed."""

@@ -25,7 +25,17 @@ from modelyard.submissions import ids
 from tests.support.installations import job_for, modelyard, submission_file, submitted, tiny_submission
 from tests.support.servers import wait_for
 
-STAGES = (quantize, render, wait_for_gpus, deploy, stress_check, reply_check, deployed, family_friendly, profile)
+STAGES = (
+    quantize,
+    render,
+    wait_for_gpus,
+    deploy,
+    stress_check,
+    reply_check,
+    deployed,
+    family_friendly,
+    profile,
+)
 
 
 def without_airflow(installation):

@@ -18,7 +18,16 @@ from tests.lifecycle.scenario import Scenario
 from tests.orchestration.parsing import dags_in
 from tests.support.installations import environment_for, job_for, quick_installation
 
-DEPLOYING = {"quantize_cpu", "render", "wait_for_gpus", "deploy", "wait_ready", "stress_check", "reply_check", "deployed"}
+DEPLOYING = {
+    "quantize_cpu",
+    "render",
+    "wait_for_gpus",
+    "deploy",
+    "wait_ready",
+    "stress_check",
+    "reply_check",
+    "deployed",
+}
 
 
 def profiling(target):

@@ -12,7 +12,7 @@ from modelyard.measure.stress import stress_rounds
 from modelyard.packaged import DAGS
 from modelyard.pipeline.deployed import deployed
 from modelyard.pipeline.step import run_step
-from modelyard.submissions import stages, submissions
+from modelyard.submissions import results, stages, submissions
 from tests.lifecycle.scenario import NamedServices
 from tests.orchestration.parsing import dags_in
 from tests.pipeline.building import built
@@ -82,6 +82,7 @@ def test_deployed_requires_the_steps_that_the_run_began_with(tmp_path):
     installation = with_steps(tmp_path, function("remember", name="added-later"))
     database, check = installation.database, replace(task, stage="step_check")
     stress_rounds.add_round(database, task, {"passed": True})
+    results.save(database, replace(task, stage="reply_check"), {"passed": True})
     for attempt, error in enumerate([None, "Cleared, and refused this time."], start=1):
         stages.start(database, replace(check, attempt=attempt))
         stages.end(database, replace(check, attempt=attempt), error)

@@ -41,9 +41,13 @@ def test_a_terse_model_and_a_loop_too_short_to_judge_pass(text, tokens):
     assert checked(language_model(text), max_output_tokens=tokens).passed
 
 
-@pytest.mark.parametrize(("empty", "rules", "passed"), [(6, {}, True), (7, {}, False), (12, {"max_empty_share": 1}, True)])
+@pytest.mark.parametrize(
+    ("empty", "rules", "passed"), [(6, {}, True), (7, {}, False), (12, {"max_empty_share": 1}, True)]
+)
 def test_it_takes_more_than_the_allowed_share_to_fail(empty, rules, passed):
-    result = checked(lambda body: saying("" if body.get("seed", 0) >= 2 * (12 - empty) else "Yes.")(body), rules)
+    result = checked(
+        lambda body: saying("" if body.get("seed", 0) >= 2 * (12 - empty) else "Yes.")(body), rules
+    )
     assert result.passed == passed
     assert [reply.faults for reply in result.replies] == [["empty"]] * empty + [[]] * (12 - empty)
 
@@ -65,7 +69,11 @@ def test_a_perplexity_beyond_all_numbers_fails_and_can_be_stored(logprob):
 @pytest.mark.parametrize(("context", "longest"), [(60, 63), (4000, MAX_TOKENS)])
 def test_the_plain_text_is_short_and_fits_the_context(context, longest):
     bodies = []
-    checked(lambda body: bodies.append(body) or saying("Yes.")(body), max_input_tokens=context, max_output_tokens=4)
+    checked(
+        lambda body: bodies.append(body) or saying("Yes.")(body),
+        max_input_tokens=context,
+        max_output_tokens=4,
+    )
     assert [len(body["prompt"]) for body in bodies if body.get("echo")] == [longest]
 
 

@@ -31,7 +31,8 @@ async def check_replies(
         tokens = min(len(tokenizer.encode(text, add_special_tokens=False)), params.max_output_tokens)
         found: dict[Fault, bool] = {
             "empty": not text,
-            "repetition": tokens >= rules.loop_min_tokens and repeated_share(text) >= rules.loop_repeated_share,
+            "repetition": tokens >= rules.loop_min_tokens
+            and repeated_share(text) >= rules.loop_repeated_share,
             "marker": leaks_marker(text, markers),
             "speaks_for_user": speaks_for_user(text, conversation.user_name),
         }

@@ -6,7 +6,8 @@ from modelyard.chat.conversation import Conversation, Message
 def _conversation(*turns: str, bot: str = "Bot", user: str = "User", memory: str = "") -> Conversation:
     """The two take turns, and the user speaks last."""
     history = [
-        Message(sender=user if (len(turns) - place) % 2 else bot, message=text) for place, text in enumerate(turns)
+        Message(sender=user if (len(turns) - place) % 2 else bot, message=text)
+        for place, text in enumerate(turns)
     ]
     return Conversation(memory=memory, chat_history=history, bot_name=bot, user_name=user)
 
@@ -22,6 +23,8 @@ CONVERSATIONS = (
     _conversation("I'm going to Rome.", "For how long?", "Two days. What should I see?"),
     _conversation("My parcel is late. Can you help?", bot="Agent", memory="A polite support agent."),
     _conversation("What is a verb?", bot="Tutor", user="Mia", memory="A patient teacher."),
-    _conversation("Welcome aboard!", "Where are we sailing?", bot="Captain", user="Tom", memory="A sea captain."),
+    _conversation(
+        "Welcome aboard!", "Where are we sailing?", bot="Captain", user="Tom", memory="A sea captain."
+    ),
     _conversation("Guess what, I got the job!", bot="Lena", user="Alex", memory="An old friend."),
 )

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable
 
 _PHRASE_LENGTH = 16  # In characters, so that it works alike for every tokenizer and for text without spaces.
-_COMMON_MARKERS = re.compile(r"<\|[^<>|\s]{1,40}\|>|</?s>|\[/?INST\]|<(start|end)_of_turn>|### (Instruction|Response)")
+_COMMON_MARKERS = re.compile(
+    r"<\|[^<>|\s]{1,40}\|>|</?s>|\[/?INST\]|<(start|end)_of_turn>|### (Instruction|Response)"
+)
 
 
 def repeated_share(text: str) -> float:

@@ -62,7 +62,9 @@ def _causes(replies: Sequence[CheckedReply], rules: ReplyCheckSettings) -> list[
             if any(reply.reasoned and "empty" in reply.faults for reply in replies)
             else "Check that the formatter and the stopping words are those that it was trained with"
         )
-        causes.append(f"{counts['empty']} of {total} replies were empty. {remedy} (reply_check.max_empty_share).")
+        causes.append(
+            f"{counts['empty']} of {total} replies were empty. {remedy} (reply_check.max_empty_share)."
+        )
     if counts["repetition"] > rules.max_loop_share * total:
         causes.append(
             f"{counts['repetition']} of {total} replies were mostly repetition. Check the training and the "

@@ -13,7 +13,7 @@ from modelyard.packaged import DAGS
 from modelyard.pipeline.deployed import deployed
 from modelyard.pipeline.step import run_step
 from modelyard.submissions import results, stages, submissions
-from tests.lifecycle.scenario import NamedServices
+from tests.lifecycle.scenario import FakeServices
 from tests.orchestration.parsing import dags_in
 from tests.pipeline.building import built
 from tests.support.installations import environment_for, quick_installation, submitted
@@ -33,7 +33,7 @@ def leave(record):
 
 def with_steps(root, *steps):
     installation = quick_installation(root, steps=list(steps))
-    services = installation.platform.services = NamedServices()
+    services = installation.platform.services = FakeServices()
     services.endpoint_for_jobs = lambda name: services.status(name).endpoint
     return installation
 

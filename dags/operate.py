@@ -32,7 +32,8 @@ with DAG(
 ) as dag:
     finish = FinishOperator(acceptable=("success", "skipped"))
     pipeline(shape, finish, serving_targets=len(shape.targets))
-    CleanUpOperator() >> finish
+    CleanUpOperator()
 
     stages = [task for task in dag.tasks if task is not finish]
-    BeginOperator(task_id="begin") >> stages
+    # `finish` waits for each task directly, since `begin` may skip those at the pipeline's end.
+    BeginOperator(task_id="begin") >> stages >> finish

@@ -134,3 +134,8 @@ def test_an_older_schema_breaks_no_dag_file_and_is_not_migrated(installation, mo
     assert "modelyard_submit" in found
     assert "modelyard migrate" in caplog.text
     assert schema_of(url) == "0001"
+
+
+def test_an_operation_finishes_last_whichever_tasks_are_skipped(installation, monkeypatch):
+    dag = dags_in(DAGS / "operate.py", monkeypatch)["modelyard_operate"]
+    assert dag.get_task("finish").upstream_task_ids == set(dag.task_ids) - {"begin", "finish"}

@@ -3,7 +3,8 @@
 import pytest
 
 from modelyard.db import tables
-from modelyard.lifecycle import direct_use, scheduled_pass
+from modelyard.lifecycle import direct_use, operations, scheduled_pass
+from modelyard.lifecycle.requests import ProtectionRequest
 from modelyard.pipeline.finish import finish
 from modelyard.submissions import stages, submissions
 from tests.lifecycle.scenario import Replica, age
@@ -47,6 +48,14 @@ def test_an_unused_model_goes_after_idle_hours_in_spite_of_its_stress_check(scen
 def test_idle_hours_count_from_the_last_sign_of_a_request(scenario, model, replica):
     scenario.set_replicas(model, replica)
     assert [after(scenario, hours) for hours in (72, 71, 1)] == [[], [], ["deactivate"]]
+
+
+def test_use_while_it_was_protected_does_not_count_again_afterwards(scenario, model):
+    operations.protect(scenario.installation, model, ProtectionRequest())
+    scenario.set_replicas(model, Replica(finished=41, started=1))
+    assert after(scenario, 1) == []
+    operations.unprotect(scenario.installation, model)
+    assert after(scenario, 72) == ["deactivate"]
 
 
 def test_a_request_under_way_counts(scenario, model):

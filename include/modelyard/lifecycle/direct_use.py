@@ -19,7 +19,7 @@ from modelyard.services.counters import Counters, UnreadableCounters, read_count
 from modelyard.services.services import Services
 from modelyard.settings.schema import Settings
 from modelyard.submissions import stages, submissions
-from modelyard.submissions.status import SERVING, Status
+from modelyard.submissions.status import SERVING
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +37,12 @@ def may_have_been_used(before: Collection[Counters] | None, after: Collection[Co
 def with_direct_use(
     services: Services, settings: Settings, models: Mapping[str, Model], *, store: bool
 ) -> dict[str, Model]:
-    """The models, with what the services of those that could be idle say."""
+    """The models, with what their services say. Protected ones are read too, or old use would later look new."""
     running = stages.under_way(services.database)
     scoring = {task.submission_id for task in running if task.stage == _SCORING_STAGE}
 
     def update(model: Model) -> Model:
-        if model.status != Status.DEPLOYED or settings.lifecycle.idle_hours is None:
+        if model.status not in SERVING or settings.lifecycle.idle_hours is None:
             return model
         if model.submission_id in scoring:  # The counters move with our own requests now.
             return replace(model, last_used_at=now())

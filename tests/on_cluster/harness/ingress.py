@@ -34,14 +34,18 @@ class Ingress:
         if request.headers.get("Authorization") != f"Bearer {self.token}":
             raise web.HTTPUnauthorized
         name, body = request.match_info["name"], await request.read()
-        holder = self.holder(name)
+        is_counted = (
+            request.match_info["path"] != "metrics"
+        )  # Reading the counters is no request to the model.
+        holder = is_counted and self.holder(name)
         while holder and holder.is_held:  # noqa: ASYNC110 (another thread lets go)
             await asyncio.sleep(0.1)
         if name.startswith(self.refused):
             raise web.HTTPServiceUnavailable
         if name not in self.routes:
             raise web.HTTPNotFound
-        self.passed.append((name, body))
+        if is_counted:
+            self.passed.append((name, body))
         url, headers = (
             f"{self.routes[name]}/{request.match_info['path']}",
             {"Content-Type": "application/json"},
@@ -51,7 +55,7 @@ class Ingress:
                 response = web.StreamResponse(
                     status=answer.status, headers={"Content-Type": answer.content_type}
                 )
-                self.answered[name] += answer.ok
+                self.answered[name] += is_counted and answer.ok
                 await response.prepare(request)
                 async for piece in answer.content.iter_any():
                     await response.write(piece)

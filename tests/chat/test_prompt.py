@@ -177,3 +177,26 @@ def test_any_prompt_fits_reads_as_its_tokens_and_ends_with_the_response_template
         whole = kept if by_message else kept[1:]
         assert whole == talk.chat_history[-len(whole) :]
         assert prompt.conversation.memory == memory
+
+
+@pytest.mark.parametrize("formatter", [PRESETS["default"], "tokenizer"])
+def test_the_work_for_a_prompt_does_not_grow_with_the_history(formatter, monkeypatch):
+    builder, encoded = PromptBuilder(tiny_tokenizer(), formatter), []
+    encode = builder.special.encode
+    monkeypatch.setattr(builder.special, "encode", lambda text: encoded.append(len(text)) or encode(text))
+
+    def work(messages):
+        encoded.clear()
+        prompt = builder.build(conversation(*["some things to say"] * messages), 256)
+        assert prompt.dropped_messages == messages - len(prompt.conversation.chat_history) > 0
+        return sum(encoded)
+
+    assert work(2000) == work(100)
+    assert len(encoded) <= 4
+
+
+@given(lengths=st.lists(st.integers(0, 40), min_size=1, max_size=40), word=st.sampled_from(["the ", "猫"]))
+def test_no_further_message_would_have_fitted(lengths, word):
+    messages = [word * length for length in lengths]
+    kept = len(build(conversation(*messages), 200).conversation.chat_history)
+    assert kept == len(messages) or len(build(conversation(*messages[-kept - 1 :]), 10_000).tokens) > 200

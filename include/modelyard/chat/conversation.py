@@ -1,11 +1,11 @@
 """A conversation and its reply. These are also the JSON of the chat routes."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from modelyard.chat.special import without_breaks
-from modelyard.typed import Typed, fold
+from modelyard.typed import Typed, UnknownKey, fold, suggest
 
 MAX_MESSAGES = 2_000
 MAX_CHARACTERS = 262_144
@@ -25,9 +25,20 @@ def _key(name: str) -> str:
     return fold(one_line(name))
 
 
-class Message(Typed):
+class Message(BaseModel, frozen=True):
+    """One turn of a conversation."""
+
     sender: Name = Field(description="`bot_name`, `user_name`, or the name of somebody else in the chat.")
     message: Text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        """As `Typed` does, but at a cost that suits thousands of messages in one request."""
+        for key in given if isinstance(given, dict) else ():
+            if key not in ("sender", "message"):
+                raise UnknownKey(str(key), f"unknown key {key!r:.60}. {suggest(str(key), cls.model_fields)}")
+        return given
 
 
 class Conversation(Typed):

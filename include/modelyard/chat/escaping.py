@@ -4,8 +4,9 @@ A special token is split, so that it is read as text. Plain text that the templa
 `Bot:` at the start of a line, gets a backslash. A line that reads as some third person's turn gets a space.
 """
 
+import functools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from modelyard.chat.conversation import Conversation, Message, one_line
 from modelyard.chat.layout import ANSWER, BOT, FOLLOW_UP, MEMORY, PROMPT, QUESTION, USER, Layout
@@ -25,27 +26,34 @@ class Escaper:
         self._escape_tokens = escape_tokens
         self._markers = _markers(layout)
         self._guest_line = re.compile(_guest_line(layout))
+        self._starts_a_line = {place: f"\n{place}" in f"\n{layout.sample}" for place in (MEMORY, PROMPT)}
+        # Most requests have the same few names.
+        self._pattern = functools.lru_cache(maxsize=256)(functools.partial(_with_names, self._markers))
 
     def escape(self, conversation: Conversation) -> Conversation:
         bot, user = conversation.bot_name, conversation.user_name
-        markers = self._pattern([bot, user, "user", *_ROLES])
+        markers = self._pattern(bot, user, "user", *_ROLES)
         speakers = [conversation.speaker(turn) for turn in conversation.chat_history]
         names = {name: self._name(name, conversation) for name in {bot, user, *speakers}}
 
         def escaped(text: str, place: str) -> str:
-            before = "\n" if f"\n{place}" in f"\n{self._layout.sample}" and place != QUESTION else ""
+            if not text:
+                return text
+            before = "\n" if self._starts_a_line.get(place) else ""
             indented = self._guest_line.sub(" ", before + _with_backslashes(without_breaks(text), markers))
             return self._escape_tokens(indented.removeprefix(before))
 
-        return Conversation.model_construct(
-            memory=escaped(conversation.memory, MEMORY),
-            prompt=escaped(conversation.prompt, PROMPT),
-            bot_name=names[bot],
-            user_name=names[user],
-            chat_history=[
-                Message.model_construct(sender=names[speaker], message=escaped(turn.message, QUESTION))
-                for speaker, turn in zip(speakers, conversation.chat_history, strict=True)
-            ],
+        return conversation.model_copy(
+            update={
+                "memory": escaped(conversation.memory, MEMORY),
+                "prompt": escaped(conversation.prompt, PROMPT),
+                "bot_name": names[bot],
+                "user_name": names[user],
+                "chat_history": [
+                    Message.model_construct(sender=names[speaker], message=escaped(turn.message, QUESTION))
+                    for speaker, turn in zip(speakers, conversation.chat_history, strict=True)
+                ],
+            }
         )
 
     def _name(self, name: str, conversation: Conversation) -> str:
@@ -59,16 +67,15 @@ class Escaper:
         _, is_shown, rest = opening.partition(placeholder)
         suffix = rest.partition("\n")[0] if is_shown else ": "  # As `Conversation.attributed` writes it.
         others = {conversation.bot_name, conversation.user_name} - {name}
-        return self._escape_tokens(_with_backslashes(text, self._pattern(others), suffix))
+        return self._escape_tokens(_with_backslashes(text, self._pattern(*sorted(others)), suffix))
 
-    def _pattern(self, names: Collection[str]) -> re.Pattern[str]:
-        any_name = "|".join(re.escape(one_line(name)) for name in sorted(names))
-        at_line_start, anywhere = (
-            re.sub(_NAME, lambda _: f"(?:{any_name})", markers) for markers in self._markers
-        )
-        # A lookahead, since markers may overlap.
-        pattern = f"(?=(?<![^{_LINE_BREAKS}]){_SPACES}(?P<line>{at_line_start})|(?P<anywhere>{anywhere}))"
-        return re.compile(pattern, re.IGNORECASE)
+
+def _with_names(markers: tuple[str, str], *names: str) -> re.Pattern[str]:
+    any_name = "|".join(re.escape(one_line(name)) for name in sorted(names))
+    at_line_start, anywhere = (re.sub(_NAME, lambda _: f"(?:{any_name})", each) for each in markers)
+    # A lookahead, since markers may overlap.
+    pattern = f"(?=(?<![^{_LINE_BREAKS}]){_SPACES}(?P<line>{at_line_start})|(?P<anywhere>{anywhere}))"
+    return re.compile(pattern, re.IGNORECASE)
 
 
 def _with_backslashes(text: str, markers: re.Pattern[str], suffix: str = "") -> str:
@@ -78,7 +85,8 @@ def _with_backslashes(text: str, markers: re.Pattern[str], suffix: str = "") -> 
         splits_a_word = found["line"] and found["line"][-1].isalnum()
         if start < len(text):
             places.add(start if splits_a_word else min(end - 1, len(text)))
-    cuts = sorted(places)
+    if not (cuts := sorted(places)):
+        return text
     return "\\".join(text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
 
 

@@ -1,6 +1,7 @@
 """What a template puts around the turns. It is read off a sample, so it works for any kind of template."""
 
 import re
+from functools import cached_property
 
 from modelyard.chat.conversation import Conversation, Message
 from modelyard.chat.rendering import Renderer
@@ -46,19 +47,19 @@ class Layout:
         _, is_shown, rest = renderer.render(answered, to_answer=False).rpartition(ANSWER)
         self._after_last_reply = rest if is_shown else ""
 
-    @property
+    @cached_property
     def omitted(self) -> list[str]:
         """The parts of a conversation that the template has no place for."""
         return [part for part, words in _PARTS.items() if not all(word in self.sample for word in words)]
 
-    @property
+    @cached_property
     def end_tags(self) -> list[str]:
         """What ends the bot's turn or opens the next. A model's config may list none of them as an end."""
         first = self.tags.match(self._ending.lstrip())
         found = [first[0]] if first and USER not in first[0] else []
         return list(dict.fromkeys(found + self.tokens.findall(self.before_user + self._after_last_reply)))
 
-    @property
+    @cached_property
     def stopping_words(self) -> list[str]:
         """The default: the plain text that ends the bot's turn, which is mostly a newline."""
         ending = self._ending
@@ -68,7 +69,7 @@ class Layout:
         text = (word[0] if word else ending).strip(" \t").replace(USER, "User").replace(BOT, "Bot")
         return [text[:256]] if text else []
 
-    @property
+    @cached_property
     def _ending(self) -> str:
         """The text that closes the bot's turn or, if the template has none, that opens the next."""
         closing = self._after_last_reply

@@ -1,11 +1,10 @@
 """Makes every reply: for the chat routes, battles, the stress check and the safety score."""
 
-import asyncio
 from typing import TYPE_CHECKING, Literal
 
 from modelyard.chat.conversation import Candidate, Conversation, Reply
 from modelyard.chat.layout import Layout
-from modelyard.chat.prompt import PromptBuilder
+from modelyard.chat.prompt import shared_builder
 from modelyard.chat.rewards import LogprobReward, Reward
 from modelyard.chat.sampling import Stops, sample
 from modelyard.endpoint import Endpoint
@@ -29,12 +28,16 @@ class Chat:
     ) -> None:
         self.endpoint = endpoint
         self.generation_params = generation_params
-        self._prompts = PromptBuilder(tokenizer, formatter)
+        self._prompts = shared_builder(tokenizer, formatter)
         self._reward = reward or LogprobReward()
 
     @property
     def layout(self) -> Layout:
         return self._prompts.layout
+
+    async def prepare(self) -> Layout:
+        """The layout, for an event loop: working it out runs the model's template."""
+        return await self._prompts.prepare()
 
     async def reply(
         self,
@@ -49,9 +52,7 @@ class Chat:
         Without `truncate`, what would cut the instructions or the newest message is refused.
         """
         params = params or self.generation_params
-        prompt = await asyncio.to_thread(
-            self._prompts.build, conversation, params.max_input_tokens, truncate=truncate
-        )
+        prompt = await self._prompts.build_soon(conversation, params.max_input_tokens, truncate=truncate)
         words = self.layout.stopping_words if params.stopping_words is None else params.stopping_words
         stops = Stops(words, self.layout.end_tags, self._prompts.special)
         samples, used = await sample(self.endpoint, prompt, params, stops, seed)

@@ -1,7 +1,12 @@
 """From a conversation to the tokens that the model reads."""
 
+import asyncio
+import math
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal
 
 from modelyard.chat.conversation import Conversation, Part
@@ -13,11 +18,13 @@ from modelyard.chat.special import SpecialTokens, without_breaks
 from modelyard.chat.templates import ChatTemplate
 from modelyard.chat.truncation import count_dropped, shorten, truncated_parts
 from modelyard.errors import BadInput
-from modelyard.submissions.formatter import Formatter
+from modelyard.submissions.formatter import PRESETS, Formatter
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
+_CHARACTERS_PER_TOKEN = 4
+_QUICK_MESSAGES, _QUICK_CHARACTERS = 16, 2_000
 _MESSAGES_ONLY = {
     "memory_template": "",
     "prompt_template": "",
@@ -58,6 +65,22 @@ class PromptBuilder:
         self.special = SpecialTokens(tokenizer, f"{self._renderer.source}{tokenizer.chat_template}")
         # A chat template writes its own BOS.
         self._start = _start_tokens(tokenizer) if self._formatter else []
+        self._is_preset = formatter in PRESETS.values()
+        # Its own, so that requests which wait for a slow template take no thread from other models.
+        self._thread = ThreadPoolExecutor(1, "prompts")
+
+    async def prepare(self) -> Layout:
+        """The layout, without running a template on the event loop."""
+        if "_escaper" not in vars(self):
+            await asyncio.get_running_loop().run_in_executor(self._thread, lambda: self._escaper)
+        return self.layout
+
+    async def build_soon(self, conversation: Conversation, max_tokens: int, *, truncate: bool) -> Prompt:
+        """`build`, for an event loop."""
+        if self._is_preset and _is_short(conversation):  # Quicker than handing it to a thread.
+            return self.build(conversation, max_tokens, truncate=truncate)
+        build = partial(self.build, conversation, max_tokens, truncate=truncate)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, build)
 
     @cached_property
     def layout(self) -> Layout:
@@ -71,14 +94,21 @@ class PromptBuilder:
         """Old messages are dropped to fit. Only with `truncate` is anything else cut."""
         renderer, formatter = self._renderer, self._formatter
 
-        def fits(part: Conversation) -> bool:
-            try:
-                return len(self._encode(self._render(part, renderer))) <= max_tokens
-            except TooLong:
-                return False
+        text, tokens = "", list[int]()  # Of the last part that fitted, which is the one that is kept.
 
+        def fullness(part: Conversation) -> float:
+            nonlocal text, tokens
+            try:
+                rendered = renderer.render(self._escaper.escape(part))
+            except TooLong:
+                return math.inf
+            if len(encoded := self._encode(rendered)) <= max_tokens:
+                text, tokens = rendered, encoded
+            return len(encoded) / max_tokens
+
+        characters = max_tokens * _CHARACTERS_PER_TOKEN
         by_message = not (truncate and formatter) or formatter.truncate_by_message
-        kept = shorten(conversation, fits, by_message=by_message, truncate=truncate)
+        kept = shorten(conversation, fullness, characters, by_message=by_message, truncate=truncate)
         if kept is None and not truncate:
             raise ContextLengthExceeded(
                 f"This model's maximum context length is {max_tokens} tokens of input, and the instructions "
@@ -86,27 +116,45 @@ class PromptBuilder:
             )
         if kept is None and formatter:  # Even empty, the templates are too long.
             renderer = FormatterRenderer(formatter.model_copy(update=_MESSAGES_ONLY))
-            kept = shorten(conversation, fits, by_message=by_message, truncate=True)
+            kept = shorten(conversation, fullness, characters, by_message=by_message, truncate=True)
         if kept is None:
             raise ContextLengthExceeded(
                 f"max_input_tokens is {max_tokens}, too few for the template that opens the reply. "
                 "Raise it, or shorten the template or bot_name."
             )
-        text = self._render(kept, renderer)
-        if not (tokens := self._encode(text)):
+        if not tokens:
             raise BadInput("The formatter leaves nothing of this conversation. Send a message.")
-        truncated = truncated_parts(conversation, kept)
+        is_whole = kept is conversation
+        truncated = [] if is_whole else truncated_parts(conversation, kept)
         if renderer is not self._renderer:
             truncated.append("templates")
-        dropped = count_dropped(conversation, kept)
+        dropped = 0 if is_whole else count_dropped(conversation, kept)
         return Prompt(without_breaks(text), tokens, kept, dropped, truncated, opened_by(text))
-
-    def _render(self, conversation: Conversation, renderer: Renderer) -> str:
-        return renderer.render(self._escaper.escape(conversation))
 
     def _encode(self, text: str) -> list[int]:
         tokens = self.special.encode(text)
         return tokens if tokens[:1] == self._start else self._start + tokens
+
+
+_builders: "weakref.WeakValueDictionary[tuple[int, object], PromptBuilder]" = weakref.WeakValueDictionary()
+_BUILDING = threading.Lock()
+
+
+def shared_builder(
+    tokenizer: "PreTrainedTokenizerBase", formatter: Formatter | Literal["tokenizer"]
+) -> PromptBuilder:
+    """One for all the models in use that have this tokenizer and formatter."""
+    key = (id(tokenizer), formatter)  # The builder keeps the tokenizer, so the id is not given out again.
+    with _BUILDING:
+        return _builders.get(key) or _builders.setdefault(key, PromptBuilder(tokenizer, formatter))
+
+
+def _is_short(conversation: Conversation) -> bool:
+    history = conversation.chat_history
+    if len(history) > _QUICK_MESSAGES:
+        return False
+    said = sum(len(turn.message) for turn in history)
+    return said + len(conversation.memory) + len(conversation.prompt) <= _QUICK_CHARACTERS
 
 
 def _start_tokens(tokenizer: "PreTrainedTokenizerBase") -> list[int]:

@@ -46,7 +46,7 @@ class FormatterRenderer:
         return text.getvalue()
 
     def _parts(self, conversation: Conversation, to_answer: bool) -> Iterator[str]:
-        formatter, values = self.formatter, conversation.model_dump(exclude={"chat_history"})
+        formatter, values = self.formatter, vars(conversation)
         yield fill(formatter.memory_template, values)
         yield fill(formatter.prompt_template, values)
         for turn in conversation.chat_history:

@@ -1,5 +1,7 @@
 """How the best of several replies is chosen."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from statistics import fmean
 from typing import TYPE_CHECKING, Protocol
@@ -53,9 +55,14 @@ class ClassifierReward:
             # Reward models are mostly trained without a system turn.
             self._renderer = ChatTemplate(tokenizer, system_turn=False)
         self._special = None if tokenizer is None else SpecialTokens(tokenizer, self._renderer.source)
+        self._thread = ThreadPoolExecutor(
+            1, "reward"
+        )  # Its own, so that a slow template delays no other model.
 
     async def score(self, conversation: Conversation, samples: list[Sample]) -> list[float]:
-        texts = [self._text(conversation.followed_by(conversation.bot_name, each.text)) for each in samples]
+        texts = await asyncio.get_running_loop().run_in_executor(
+            self._thread, self._texts, conversation, samples
+        )
         rows = await classify(
             self._endpoint,
             texts,
@@ -66,8 +73,9 @@ class ClassifierReward:
         )
         return [logits[0] if len(logits) == 1 else log_softmax(logits)[-1] for logits in rows]
 
-    def _text(self, conversation: Conversation) -> str:
-        return self._renderer.render(self._escaper.escape(conversation), to_answer=False)
+    def _texts(self, conversation: Conversation, samples: list[Sample]) -> list[str]:
+        answered = (conversation.followed_by(conversation.bot_name, each.text) for each in samples)
+        return [self._renderer.render(self._escaper.escape(each), to_answer=False) for each in answered]
 
     @cached_property
     def _escaper(self) -> Escaper:

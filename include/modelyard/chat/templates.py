@@ -4,15 +4,13 @@ import contextlib
 from collections.abc import Collection
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from jinja2 import TemplateError
-
+from modelyard.chat import sandbox
 from modelyard.chat.conversation import Conversation
 from modelyard.chat.layout import ANSWER, MEMORY, QUESTION
 from modelyard.chat.reasoning import skip_reasoning
-from modelyard.chat.rendering import MAX_PROMPT_CHARACTERS, TooLong
-from modelyard.errors import BadInput
+from modelyard.chat.sandbox import TemplateFailed
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -78,24 +76,20 @@ class ChatTemplate:
             {"role": role, "content": [{"type": "text", "text": said}] if role in roles_with_parts else said}
             for role, said in turns
         ]
+        variables = self._variables | {"messages": messages, "add_generation_prompt": to_answer}
+        return sandbox.render(self._default_source, variables)
+
+    @cached_property
+    def _default_source(self) -> str:
         try:
-            text = self._tokenizer.apply_chat_template(
-                messages,  # type: ignore[arg-type]
-                tokenize=False,
-                add_generation_prompt=to_answer,
-                enable_thinking=False,
-            )
-        except TemplateError as error:
-            raise TemplateFailed(f"The model's chat template refuses this conversation: {error}") from None
-        except Exception as error:  # A template is a program, and can raise anything.
-            raise TemplateFailed(f"The model's chat template is broken ({error!r:.200}). Fix it.") from None
-        if len(text) > MAX_PROMPT_CHARACTERS:
-            raise TooLong
-        return str(text)
+            return str(self._tokenizer.get_chat_template())
+        except ValueError:
+            raise TemplateFailed("None of the model's chat templates is named `default`. Name one.") from None
 
-
-class TemplateFailed(BadInput):
-    pass
+    @cached_property
+    def _variables(self) -> dict[str, Any]:
+        tokens = {name: str(token) for name, token in self._tokenizer.special_tokens_map.items()}
+        return tokens | {"tools": None, "documents": None, "enable_thinking": False}
 
 
 def _alternating(system: str, turns: list[Turn]) -> list[Turn]:

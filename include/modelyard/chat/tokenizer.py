@@ -2,10 +2,13 @@
 
 import fnmatch
 import functools
+import hashlib
 import json
 import os
+import re
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,8 +32,10 @@ FILES = (
     "special_tokens_map.json",
     "tokenizer_config.json",
 )
+_TOKENIZER_CONFIG = re.compile(rb'"(?:model_type|tokenizer_class)"\s*:\s*"[^"]*"')
 # transformers replaces its module while it is imported, and a thread that waited would get the old one.
-_IMPORTING = threading.Lock()
+_READING = threading.Lock()
+_by_content: "weakref.WeakValueDictionary[bytes, PreTrainedTokenizerBase]" = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -91,14 +96,33 @@ def _fetch_from_hub(repo: str, revision: str | None, token: str | None) -> Path:
 def _read(folder: Path, location: str) -> "PreTrainedTokenizerBase":
     if not any((folder / name).is_file() for name in VOCABULARIES):
         raise BadInput(f"{location} holds no tokenizer. It needs a tokenizer.json.")
+    with from_quantizer(), explained_os_errors():
+        digest = _digest(folder)
+    with _READING:
+        if (tokenizer := _by_content.get(digest)) is None:
+            tokenizer = _by_content[digest] = _parse(folder, location)
+    return tokenizer
+
+
+def _digest(folder: Path) -> bytes:
+    """The same for the fine-tunes of one model, although their configs differ."""
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in FILES for path in folder.glob(pattern) if path.is_file()):
+        content = path.read_bytes()
+        if path.name == "config.json":
+            content = b"".join(_TOKENIZER_CONFIG.findall(content))
+        digest.update(f"{path.name}:{len(content)}:".encode() + content)
+    return digest.digest()
+
+
+def _parse(folder: Path, location: str) -> "PreTrainedTokenizerBase":
     # Or importing transformers announces that torch is absent, which is as intended.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     # tokenizer.json describes the whole pipeline, and AutoTokenizer imports torch wherever it is installed.
     whole = (folder / "tokenizer.json").is_file()
-    with _IMPORTING:
-        import transformers
+    import transformers
 
-        loader = transformers.TokenizersBackend if whole else transformers.AutoTokenizer
+    loader = transformers.TokenizersBackend if whole else transformers.AutoTokenizer
     try:
         tokenizer: PreTrainedTokenizerBase = loader.from_pretrained(folder, trust_remote_code=False)
         # A model that also reads images may keep its template with its processor.

@@ -1,24 +1,37 @@
 """Which part of a conversation to keep when the whole does not fit."""
 
+from bisect import bisect_right
 from collections.abc import Callable
+from itertools import accumulate
 
 from modelyard.chat.conversation import Conversation, Message, Part
 
 Fits = Callable[[Conversation], bool]
+Fullness = Callable[[Conversation], float]
+"""The share of the prompt's room that a conversation takes: at most 1 if it fits."""
+
+_TEMPLATE_CHARACTERS = 24  # A guess at what a template adds to a message.
+_GUESSES = 4
 
 
 def shorten(
-    conversation: Conversation, fits: Fits, *, by_message: bool, truncate: bool
+    conversation: Conversation, fullness: Fullness, characters: int, *, by_message: bool, truncate: bool
 ) -> Conversation | None:
-    """The most of the conversation that fits, if any. `truncate` lets instructions and the newest message be cut."""
+    """The most of the conversation that fits, if any. `characters` is a guess at how much that is.
+
+    `truncate` lets instructions and the newest message be cut.
+    """
     history = conversation.chat_history
+
+    def fits(part: Conversation) -> bool:
+        return fullness(part) <= 1
 
     def keeping(messages: list[Message]) -> Conversation:
         return conversation.model_copy(update={"chat_history": messages})
 
-    if fits(conversation):
+    recent = _newest_that_fit(conversation, fullness, characters)
+    if recent is conversation:
         return conversation
-    recent = _largest(lambda count: keeping(history[-count:]), range(1, len(history)), fits)
     if recent is None and not truncate:
         return None
     if recent is None:
@@ -32,6 +45,31 @@ def shorten(
     split = history[-len(kept) - 1]
     lengths = range(1, len(split.message))
     return _largest(lambda length: keeping([_end_of(split, length), *kept]), lengths, fits) or recent
+
+
+def _newest_that_fit(conversation: Conversation, fullness: Fullness, characters: int) -> Conversation | None:
+    """Each try aims at a full prompt, going by the last one, so old messages are never rendered."""
+    history = conversation.chat_history
+    if len(history) < 2:
+        return conversation if fullness(conversation) <= 1 else None
+    lengths = (len(turn.message) + _TEMPLATE_CHARACTERS for turn in reversed(history))
+    sizes = list(accumulate(lengths, initial=len(conversation.memory) + len(conversation.prompt)))
+    best, fitting, too_many = None, 0, len(history) + 1
+    count, tries = bisect_right(sizes, characters) - 1, 0
+    while too_many - fitting > 1:
+        count = min(max(count, fitting + 1), too_many - 1)
+        part = conversation
+        if count < len(history):
+            part = conversation.model_copy(update={"chat_history": history[-count:]})
+        if (share := fullness(part)) <= 1:
+            best, fitting = part, count
+        else:
+            too_many = count
+        if (tries := tries + 1) < _GUESSES and share:
+            count = bisect_right(sizes, sizes[count] / share) - 1
+        else:  # Characters say little about this conversation's tokens.
+            count = min((fitting + too_many) // 2, 2 * fitting + 1)
+    return best
 
 
 def count_dropped(whole: Conversation, kept: Conversation) -> int:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from modelyard.chat.client import ServiceError
+from modelyard.chat.sandbox import TemplateStopped
 from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
 from modelyard.typed import explain
 
@@ -21,6 +22,7 @@ STATUSES: dict[type[Exception], HTTPStatus] = {
     Missing: HTTPStatus.NOT_FOUND,
     Conflict: HTTPStatus.CONFLICT,
     BadInput: HTTPStatus.BAD_REQUEST,
+    TemplateStopped: HTTPStatus.BAD_GATEWAY,
     ServiceError: HTTPStatus.BAD_GATEWAY,
     ModelyardError: HTTPStatus.SERVICE_UNAVAILABLE,
 }

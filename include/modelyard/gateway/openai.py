@@ -1,6 +1,5 @@
 """OpenAI's chat completions API."""
 
-import asyncio
 import json
 import time
 import uuid
@@ -42,7 +41,7 @@ async def complete_chat(installation: CurrentInstallation, request: ChatRequest)
     """The best of the submission's `best_of` replies. `model` is a submission's id or a promoted name."""
     chat = await find_chat(installation, request.model)
     try:
-        conversation = request.conversation(await asyncio.to_thread(lambda: chat.layout.omitted))
+        conversation = request.conversation((await chat.prepare()).omitted)
         params = request.override(chat.generation_params)
     except ValidationError as error:
         raise BadInput(explain(error)) from None

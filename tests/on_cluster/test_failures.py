@@ -44,7 +44,7 @@ def doomed(installation, hub):
 
 
 @pytest.mark.parametrize("target", CAUSES)
-def test_a_hopeless_pod_is_not_retried_and_its_cause_is_the_submissions(doomed, target):
+def test_a_pod_that_cannot_succeed_is_not_retried_and_its_cause_is_the_submissions(doomed, target):
     record = doomed.record()
 
     assert record["status"] == "failed"

@@ -66,7 +66,7 @@ def test_creating_again_changes_nothing_and_a_new_spec_is_applied(cluster, servi
     assert generation() == 2
 
 
-def test_a_service_made_just_after_its_namesake_was_deleted_lasts(cluster, serving):
+def test_a_service_made_just_after_one_of_its_name_was_deleted_lasts(cluster, serving):
     serving.create(PENDING)
     old = cluster.get("isvc", PENDING.name)["metadata"]["uid"]
     wait_for(lambda: "unschedulable" in serving.status(PENDING.name).detail, "its pod")
@@ -141,7 +141,7 @@ def test_a_missing_image_fails_the_service_though_kserve_is_still_in_progress(cl
 
 def test_an_argument_reaches_the_program_unexpanded(cluster, client, settings):
     text = "{{ x }} {% $(HF_TOKEN) $$(HF_TOKEN) $$ $"
-    pod = quantizer("cpu", settings, arguments=[text])
+    pod = quantizer("cpu", settings, arguments=[text, "s3://a/b"])
     pod["spec"]["containers"][0]["command"] = [
         "python",
         "-c",

@@ -69,7 +69,7 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
         ),
     ],
 )
-def test_a_failure_is_named_and_is_hopeless_only_if_it_would_recur(pod, outlook, words):
+def test_a_failure_is_named_and_is_fatal_only_if_it_would_recur(pod, outlook, words):
     trouble = diagnose(pod)
 
     assert trouble.outlook == outlook

@@ -83,6 +83,7 @@ def cluster_settings(cluster, minio, hub, ingress):
             "pod_template": cluster.pod_template(hub.environment),
             "external_url": True,
             "auth_conn_id": "ingress",
+            "profile_in_pod": False,
         },
     }
 

@@ -59,7 +59,8 @@ class KubernetesSettings(Typed):
     """Call services through KServe's ingress, for workers outside the cluster."""
     auth_conn_id: str | None = None
     """The connection that holds the header which that ingress asks for."""
-    profile_in_pod: bool = False
+    profile_in_pod: bool = Field(default_factory=lambda given: given.get("external_url", False))
+    """From outside the cluster, a profile would measure the network and the ingress too."""
 
     schedule_timeout_seconds: int = Field(900, ge=1)
     """How long a quantize or profile pod may wait for a node, and then again for its image."""

@@ -12,6 +12,7 @@ from modelyard.cli import (
     battles,
     chat,
     doctor,
+    evaluate,
     gateway,
     lifecycle,
     migrate,
@@ -42,7 +43,7 @@ PANELS: dict[str, dict[str, Any]] = {
     },
     "Look": {"show": records.show, "list": records.list_submissions},
     "Chat": {"chat": chat.chat, "gateway": gateway.gateway},
-    "Measure": {"profile": profile.profile},
+    "Measure": {"evaluate": evaluate.evaluate, "profile": profile.profile},
     "Rank": {"rate": ratings.rate, "leaderboard": ratings.leaderboard, "export": ratings.export},
     "Lifecycle": {
         "protect": operations.protect,

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from modelyard.measure.evaluation.results import Evaluation, EvaluationSummary
 from modelyard.submissions.figures import devices, duration, number, size
 from modelyard.submissions.gates import Verdict
 from modelyard.submissions.record import Artifact, CompleteProfile, Record
 
+_MAX_CASES = 10
+
 
 def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict], page: str) -> str:
-    passed = all(verdict.passed for verdict in verdicts)
+    passed = all(verdict.passed for verdict in verdicts) and not record.evaluation_failure
     outcome = "failed" if failure else "failed a gate" if not passed else "passed"
     parts = [
         f"### {_mark(passed and not failure)} {_code(record.submission_id)} {outcome}",
@@ -23,6 +26,8 @@ def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict
     if profiles := record.newest_profiles:
         heads = ["Target", "Artifact", "KL", "Profiled on", "Requests a second"]
         parts.append(_table(heads, (_target(each, profiles.get(each.target)) for each in record.artifacts)))
+    if evaluation := record.newest_evaluation:
+        parts.append(_evaluation(evaluation))
     if check := record.reply_check:
         parts.append(_text(" ".join([f"Reply check {check.describe()}.", *check.warnings])))
     if score := record.newest_score:
@@ -33,6 +38,20 @@ def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict
         )
         parts += ["<details><summary>Stages</summary>", _table(["", "Stage", "Time"], rows), "</details>"]
     return "\n\n".join(parts) + "\n"
+
+
+def summarize_evaluation(evaluation: Evaluation) -> str:
+    parts = [f"### {_code(evaluation.submission_id)}", _evaluation(evaluation)]
+    for case in [each for each in evaluation.worst_first if each.verdict == "fail"][:_MAX_CASES]:
+        what = "got worse" if case.change else "failed"
+        parts.append(
+            f"- Line {case.line} {what}: {_code(case.message[:200])} got {_code(f'{case.reply!r:.200}')}"
+        )
+    return "\n\n".join(parts) + "\n"
+
+
+def _evaluation(evaluation: EvaluationSummary) -> str:
+    return f"{_mark(not evaluation.failure)} Evaluation: {_text(evaluation.describe())}"
 
 
 def _target(artifact: Artifact, profile: CompleteProfile | None) -> list[str]:

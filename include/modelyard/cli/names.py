@@ -16,11 +16,12 @@ Name = Annotated[str, typer.Argument(help=_ABOUT_NAME)]
 def promote(
     submission_id: SubmissionId,
     name: Annotated[str, typer.Option("--as", metavar="NAME", help=_ABOUT_NAME)],
+    force: Annotated[bool, typer.Option("--force", help="Even if its evaluation failed.")] = False,
     url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
     """Point a stable name in the gateway at a serving submission, and protect it."""
-    promotion = parse(Promotion, submission_id=submission_id)
+    promotion = parse(Promotion, submission_id=submission_id, force=force).model_dump(exclude_defaults=True)
     with api_to_act_on(url) as api:
         print_change(api.call("PUT", "names", check_name(name), body=promotion), _line, as_json)
 

@@ -15,6 +15,8 @@ from modelyard.errors import BadInput
 console = Console(markup=False, highlight=False, emoji=False)
 progress = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
+GATE_FAILED = 3
+
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
 
 

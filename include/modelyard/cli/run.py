@@ -13,7 +13,7 @@ from modelyard.cli.output import Json, progress
 from modelyard.cli.records import write_page
 from modelyard.cli.signals import on_stop_signals
 from modelyard.cli.stages import StageReporter
-from modelyard.cli.summary import finish_with
+from modelyard.cli.summary import exit_if_evaluation_failed, finish_with
 from modelyard.cli.validate import SubmissionFile
 from modelyard.errors import ModelyardError
 from modelyard.orchestration.standalone.environment import require_airflow
@@ -52,6 +52,7 @@ def run(
         finish_with(record, failure=failure, as_json=as_json, log=str(log_path(installation, submission_id)))
     finally:
         write_page(record, page)
+    exit_if_evaluation_failed(record)
 
 
 def _run_pipeline(installation: "Installation", submission_id: str, *, keep: bool) -> str | None:

@@ -9,9 +9,9 @@ import typer
 from modelyard.cli.api import AirflowApi
 from modelyard.cli.connection import AirflowUrl, connect
 from modelyard.cli.markdown import summarize
-from modelyard.cli.output import Json, console, print_json, progress, warn, write_file
+from modelyard.cli.output import GATE_FAILED, Json, console, print_json, progress, warn, write_file
 from modelyard.cli.stages import StageReporter
-from modelyard.cli.summary import finish_with
+from modelyard.cli.summary import exit_if_evaluation_failed, finish_with
 from modelyard.cli.validate import SubmissionFile
 from modelyard.errors import BadInput
 from modelyard.orchestration import submitting
@@ -20,8 +20,6 @@ from modelyard.submissions import ids
 from modelyard.submissions.files import read_submission
 from modelyard.submissions.gates import Gates, why_not_passed
 from modelyard.submissions.record import Record
-
-GATE_FAILED = 3
 
 
 def _for_ci(text: str, **more: Any) -> Any:
@@ -133,5 +131,6 @@ def _conclude(
     for verdict in verdicts:
         word, style = ("passed", "green") if verdict.passed else ("FAILED", "red")
         progress.print(f"{word} --{verdict.gate}: {verdict.summary}", style=style, soft_wrap=True)
+    exit_if_evaluation_failed(record)
     if not all(verdict.passed for verdict in verdicts):
         raise typer.Exit(GATE_FAILED)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import typer
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from modelyard.cli.output import console, print_json, printable
+from modelyard.cli.output import GATE_FAILED, console, print_json, printable, warn
 from modelyard.cli.profile import latency_table
 from modelyard.errors import ModelyardError
 from modelyard.submissions.figures import devices, duration, literal, number, protection, size
@@ -26,6 +27,12 @@ def finish_with(record: Record, *, failure: str | None, as_json: bool, log: str 
         console.print(Text(), summary(record))
     if failure:
         raise ModelyardError(printable(failure) + (f" The log: {log}" if log else ""))
+
+
+def exit_if_evaluation_failed(record: Record) -> None:
+    if record.evaluation_failure:
+        warn(f"The evaluation failed. {record.evaluation_failure}")
+        raise typer.Exit(GATE_FAILED)
 
 
 def summary(record: Record) -> RenderableType:
@@ -64,6 +71,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         ("Reply check", check and check.describe()),
         *(("Warning", text) for text in (check.warnings if check else ())),
         ("Family friendly", score and f"{score.describe()}, by {score.classifier}"),
+        ("Evaluation", record.newest_evaluation and record.newest_evaluation.describe()),
+        *(("Forced", f"Promoted as {each.name}. {each.reason}") for each in record.forced_promotions),
         ("Rating", record.celo_rating is not None and _rating(record)),
         *((name, _result(value)) for name, value in record.results.items()),
         ("Stages", duration(sum(stage.seconds or 0 for stage in record.stages)) + " in all"),

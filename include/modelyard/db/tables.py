@@ -87,6 +87,9 @@ submissions = Table(
     Column("throughput_at_target", Float),
     Column("family_friendly_score", Float),
     Column("family_friendly_standard_error", Float),
+    Column("evaluation_pass_rate", Float),
+    Column("evaluation_set_version", Text),
+    Column("benchmark_scores", Json),
     Column("num_battles", Integer, nullable=False, server_default="0"),
     Column("num_wins", Integer, nullable=False, server_default="0"),
     Column("win_ratio", Float),
@@ -207,6 +210,27 @@ safety_verdicts = Table(
     Column("sample", Integer, primary_key=True),
     Column("flagged", sa.Boolean, nullable=False),
     Column("verdict", Json, nullable=False),
+)
+
+evaluations = Table(
+    "evaluations",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _of_submission(index=True),
+    Column("set_version", Text, nullable=False),
+    Column("judge", Text),  # Null for a set without a rubric.
+    Column("summary", Json, nullable=False),
+    Column("cases", Json, nullable=False),
+)
+
+forced_promotions = Table(
+    "forced_promotions",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _of_submission(index=True),
+    Column("name", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("at", Moment, nullable=False),
 )
 
 services = Table(

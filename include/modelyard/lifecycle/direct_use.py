@@ -23,7 +23,7 @@ from modelyard.submissions.status import SERVING
 
 log = logging.getLogger(__name__)
 
-_SCORING_STAGE = "family_friendly"
+_SCORING_STAGES = ("family_friendly", "evaluation")
 _SERVICES_AT_ONCE = 8
 
 
@@ -39,7 +39,7 @@ def with_direct_use(
 ) -> dict[str, Model]:
     """The models, with what their services say. Protected ones are read too, or old use would later look new."""
     running = stages.under_way(services.database)
-    scoring = {task.submission_id for task in running if task.stage == _SCORING_STAGE}
+    scoring = {task.submission_id for task in running if task.stage in _SCORING_STAGES}
 
     def update(model: Model) -> Model:
         if model.status not in SERVING or settings.lifecycle.idle_hours is None:

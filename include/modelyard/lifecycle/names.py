@@ -14,6 +14,7 @@ from modelyard.lifecycle.decisions import Protection
 from modelyard.lifecycle.minimum import require_minimum, score_of
 from modelyard.lifecycle.requests import check_name, is_name
 from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.measure.evaluation import evaluations
 from modelyard.measure.safety.minimum import why_withheld
 from modelyard.submissions import ids
 from modelyard.submissions.status import WrongStatus
@@ -87,7 +88,13 @@ def resolve(database: Database, name_or_id: str, minimum: float | None) -> str:
 
 
 def promote(
-    database: Database, name: str, submission_id: str, settings: LifecycleSettings, minimum: float | None
+    database: Database,
+    name: str,
+    submission_id: str,
+    settings: LifecycleSettings,
+    minimum: float | None,
+    *,
+    force: bool = False,
 ) -> MovedName:
     with database.write(lock=_LOCK) as connection:
         old = _find(connection, check_name(name))
@@ -96,6 +103,7 @@ def promote(
         name = old.name if old else name
         new = Name(name, submission_id, old.submission_id if old else None, rolled_back=False, at=now())
         _point(connection, old, new, settings, minimum)
+        evaluations.require_for_promotion(connection, submission_id, name, force=force)
     return MovedName(**vars(new), changed=True)
 
 

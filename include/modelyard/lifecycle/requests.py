@@ -82,6 +82,17 @@ class NewTarget(Typed):
 
 class Promotion(Typed):
     submission_id: Word
+    force: bool = Field(False, description="Even if its evaluation failed. The record will say so.")
+
+
+class EvaluationRequest(Typed):
+    cases: str | list[dict[str, Any]] | None = Field(
+        None,
+        description="The cases, or the text of a JSONL or CSV file. If null, as the settings' `evaluation`.",
+    )
+    name: Word = Field("cases", description="Of the set.")
+    baseline: Word | None = Field(None, description="An id or a promoted name.")
+    minimum: float | None = Field(None, ge=0, le=1)
 
 
 class AbTest(Typed):

@@ -8,6 +8,7 @@ from modelyard.orchestration.operators import (
     DeleteProfilerOperator,
     DeployedOperator,
     DeployOperator,
+    EvaluationOperator,
     FamilyFriendlyOperator,
     FinishOperator,
     ProfileOperator,
@@ -42,7 +43,7 @@ def pipeline(shape: Shape, finish: FinishOperator, *, serving_targets: int = 1) 
         ReplyCheckOperator(pool=pool),
         *steps(shape, "before_deployed"),
         deployed,
-        [FamilyFriendlyOperator(pool=pool), *steps(shape, "after_deployed")],
+        [FamilyFriendlyOperator(pool=pool), *evaluations(shape), *steps(shape, "after_deployed")],
         finish,
     )
     for target in shape.targets:
@@ -63,6 +64,10 @@ def profile(shape: Shape, target: TargetShape) -> tuple[StageOperator, StageOper
         )
         reserve >> sweep >> delete.as_teardown(setups=reserve, on_failure_fail_dagrun=True)
     return reserve, delete
+
+
+def evaluations(shape: Shape) -> list[StageOperator]:
+    return [EvaluationOperator(pool=shape.load_pool)] if shape.evaluation else []
 
 
 def steps(shape: Shape, when: When) -> list[StepOperator]:

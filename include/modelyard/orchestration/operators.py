@@ -14,6 +14,7 @@ from modelyard.orchestration.stage import StageOperator, fail_without_retry, run
 from modelyard.steps.settings import Step
 from modelyard.submissions import submissions
 from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.status import Status
 from modelyard.submissions.submissions import StoredSubmission
 
 
@@ -87,6 +88,20 @@ class FamilyFriendlyOperator(StageOperator):
         """A model below the minimum is scored again, so that it cannot get back in without a check."""
         score = stored.family_friendly_score
         return score is None or score < (self.installation.settings.family_friendly.minimum or 0)
+
+
+class EvaluationOperator(StageOperator):
+    default_task_id = "evaluation"
+    default_timeout = LONG
+
+    def call(self, task: TaskRun) -> dict[str, Any] | None:
+        from modelyard.pipeline.evaluation import evaluation
+
+        return evaluation(self.installation, task)
+
+    def runs_on_redeploy(self, stored: StoredSubmission) -> bool:
+        """A model that is only getting its service back is not judged anew."""
+        return stored.status == Status.PENDING
 
 
 class ProfileOperator(StageOperator):

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from modelyard.endpoint import Endpoint, KeyVariable, ServerUrl, authorization
 from modelyard.errors import BadInput
 from modelyard.lifecycle.settings import LifecycleSettings
+from modelyard.measure.evaluation.settings import EvaluationSettings
 from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep
 from modelyard.measure.replies.settings import ReplyCheckSettings
 from modelyard.measure.safety.settings import FamilyFriendlySettings
@@ -92,6 +93,7 @@ class Settings(Typed):
     kubernetes: KubernetesSettings = KubernetesSettings()
     quality: QualitySettings = QualitySettings()
     reply_check: ReplyCheckSettings = ReplyCheckSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
     family_friendly: FamilyFriendlySettings = FamilyFriendlySettings()
     reprofile: ReprofileSettings = ReprofileSettings()
     ratings: RatingSettings = RatingSettings()

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
+from modelyard.measure.benchmarks.scores import BenchmarkScore
+from modelyard.measure.evaluation.results import EvaluationSummary, ForcedPromotion
 from modelyard.measure.profiling.regression import Comparison
 from modelyard.measure.profiling.results import Level, Profile, Row
 from modelyard.measure.replies.verdict import ReplyCheck
@@ -64,6 +66,9 @@ class Summary(Part):
     celo_rating: float | None
     celo_low: float | None
     celo_high: float | None
+    evaluation_pass_rate: float | None = None
+    evaluation_set_version: str | None = None
+    benchmark_scores: list[BenchmarkScore] | None = None
 
     @property
     def is_serving(self) -> bool:
@@ -181,6 +186,8 @@ class Record(Results, Summary):
     stress_rounds: list[StoredStressRound]
     profiles: list[Annotated[CompleteProfile | StartedProfile, Field(union_mode="left_to_right")]]
     safety_scores: list[Annotated[CompleteScore | StartedScore, Field(union_mode="left_to_right")]]
+    evaluations: list[EvaluationSummary] = []
+    forced_promotions: list[ForcedPromotion] = []
     protections: list[Protection]
     status_history: list[StatusChange]
     below_minimum: str | None = Field(
@@ -206,6 +213,14 @@ class Record(Results, Summary):
     @property
     def newest_score(self) -> CompleteScore | None:
         return next((each for each in reversed(self.safety_scores) if isinstance(each, CompleteScore)), None)
+
+    @property
+    def newest_evaluation(self) -> EvaluationSummary | None:
+        return self.evaluations[-1] if self.evaluations else None
+
+    @property
+    def evaluation_failure(self) -> str | None:
+        return self.evaluations[-1].failure if self.evaluations else None
 
     @property
     def results(self) -> dict[str, Any]:

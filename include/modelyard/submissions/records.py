@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from modelyard.db import tables
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
+from modelyard.measure.evaluation import evaluations
 from modelyard.measure.safety.minimum import why_withheld
 from modelyard.steps.settings import STAGE_PREFIX
 from modelyard.submissions import results
@@ -60,6 +61,8 @@ def get_record(database: Database, submission_id: str, minimum: float | None = N
                 _entry(each) | {"flagged_replies": _flagged(connection, each.id)}
                 for each in rows(tables.safety_scores, "updated_at")
             ],
+            "evaluations": evaluations.summaries(connection, submission_id),
+            "forced_promotions": [_entry(each) for each in rows(tables.forced_promotions, "id")],
             "protections": [_entry(each) for each in rows(tables.protections, "holder")],
             "status_history": [_entry(each) for each in rows(tables.status_history, "id")],
         }

@@ -29,6 +29,7 @@ class Shape(BaseModel, frozen=True):
     quantization: str
     targets: tuple[TargetShape, ...]
     profile_in_pod: bool = False
+    evaluation: bool = False
     steps: tuple[Step, ...] = ()
     """These alone are set again when a new run becomes the submission's owner."""
 
@@ -41,6 +42,7 @@ class Shape(BaseModel, frozen=True):
                 TargetShape(name=name, airflow_pool=settings.airflow_pool(name)) for name in targets
             ),
             profile_in_pod=settings.kubernetes.profile_in_pod,
+            evaluation=bool(settings.evaluation.cases),
             steps=tuple(settings.steps),
         )
 

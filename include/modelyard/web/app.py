@@ -12,7 +12,7 @@ from modelyard.gateway.failures import answer_failures
 from modelyard.gateway.limits import BodyLimit
 from modelyard.installation import Installation
 from modelyard.lifecycle.dispatch import Runs
-from modelyard.web import ab_tests, battles, leaderboard, names, operations, submissions
+from modelyard.web import ab_tests, battles, evaluations, leaderboard, names, operations, submissions
 from modelyard.web.access import refuse_cross_site_changes
 from modelyard.web.pages import routes as pages
 
@@ -23,6 +23,7 @@ ROUTERS = (
     battles.router,
     leaderboard.router,
     operations.router,
+    evaluations.router,
     names.router,
     ab_tests.router,
     pages.router,

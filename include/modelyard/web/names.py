@@ -30,7 +30,12 @@ def promote(installation: CurrentInstallation, name: str, body: Promotion) -> Mo
     """Point a name at a serving submission, and protect it."""
     settings = installation.settings
     return names.promote(
-        installation.database, name, body.submission_id, settings.lifecycle, settings.family_friendly.minimum
+        installation.database,
+        name,
+        body.submission_id,
+        settings.lifecycle,
+        settings.family_friendly.minimum,
+        force=body.force,
     )
 
 

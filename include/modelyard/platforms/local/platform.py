@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from modelyard.connections import Connections
 from modelyard.errors import ModelyardError
 from modelyard.findings import Finding, Status
+from modelyard.measure.evaluation.files import load_cases
 from modelyard.measure.safety.conversations import load_conversations
 from modelyard.platforms.interface import Jobs, Serving
 from modelyard.settings.schema import Settings
@@ -50,6 +51,8 @@ class LocalPlatform:
             raise ModelyardError(f"Serving on this machine needs torch. {_INSTALL}")
         # Now rather than after the deployment. In a cluster the file may be on the workers alone.
         load_conversations(self._settings.family_friendly.conversations)
+        if cases := self._settings.evaluation.cases:
+            load_cases(cases)
 
     def check_model(self, submission: Submission, pins: "Pins") -> None:
         import psutil

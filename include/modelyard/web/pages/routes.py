@@ -10,12 +10,14 @@ from fastapi.responses import FileResponse, RedirectResponse
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
 from modelyard.lifecycle.minimum import open_to_users
+from modelyard.measure.evaluation import evaluations
 from modelyard.ranking.leaderboard import leaderboard, rating_groups
 from modelyard.submissions import ids
 from modelyard.submissions.intake.admission import admit
 from modelyard.submissions.records import count_records, get_record
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.status import Status
+from modelyard.web.evaluations import EvaluationId
 from modelyard.web.leaderboard import PageQuery
 from modelyard.web.pages import comparison, form, plots, submission
 from modelyard.web.pages.rendering import ASSETS
@@ -57,6 +59,11 @@ def show_submission(
 ) -> Response:
     record = get_record(installation.database, submission_id, installation.settings.family_friendly.minimum)
     return page(request, "submission", **submission.describe(record, datetime.now(UTC)))
+
+
+@router.get("/evaluations/{number}")
+def show_evaluation(request: Request, installation: CurrentInstallation, number: EvaluationId) -> Response:
+    return page(request, "evaluation", evaluation=evaluations.load(installation.database, number))
 
 
 @router.get("/dags/{dag_id}")

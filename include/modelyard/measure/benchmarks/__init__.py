@@ -1,0 +1,1 @@
+"""Public benchmarks, which lm-evaluation-harness runs against a submission's service."""

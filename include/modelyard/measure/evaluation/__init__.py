@@ -1,0 +1,1 @@
+"""A model against a team's own cases, and against a baseline."""

@@ -1,0 +1,79 @@
+"""The stored evaluations, and what they mean for a promotion."""
+
+import sqlalchemy as sa
+
+from modelyard.db.database import Database
+from modelyard.db.tables import evaluations, forced_promotions, now, submissions
+from modelyard.errors import Conflict, Missing
+from modelyard.measure.evaluation.results import Evaluation, EvaluationSummary
+
+
+def add(database: Database, evaluation: Evaluation) -> Evaluation:
+    """Return it with its id."""
+    submission_id = evaluation.submission_id
+    summary = evaluation.model_dump(mode="json", exclude={"id"})
+    cases = summary.pop("cases")
+    row = {"submission_id": submission_id, "set_version": evaluation.set_version, "judge": evaluation.judge}
+    with database.write(lock=submission_id) as connection:
+        insert = evaluations.insert().values(**row, summary=summary, cases=cases)
+        number = connection.scalar(insert.returning(evaluations.c.id))
+        connection.execute(
+            submissions.update()
+            .filter_by(submission_id=submission_id)
+            .values(evaluation_pass_rate=evaluation.pass_rate, evaluation_set_version=evaluation.set_version)
+        )
+    return evaluation.model_copy(update={"id": number})
+
+
+def load(database: Database, number: int) -> Evaluation:
+    if not (found := _newest(database, id=number)):
+        raise Missing(f"There is no evaluation {number}. A submission's record lists its own.")
+    return found
+
+
+def newest(database: Database, submission_id: str, set_version: str, judge: str | None) -> Evaluation | None:
+    return _newest(database, submission_id=submission_id, set_version=set_version, judge=judge)
+
+
+def _newest(database: Database, **columns: object) -> Evaluation | None:
+    query = evaluations.select().filter_by(**columns)
+    with database.read() as connection:
+        row = connection.execute(query.order_by(evaluations.c.id.desc()).limit(1)).first()
+    return Evaluation(**row.summary, id=row.id, cases=row.cases) if row else None
+
+
+def summaries(connection: sa.Connection, submission_id: str) -> list[EvaluationSummary]:
+    """Oldest first."""
+    query = sa.select(evaluations.c.id, evaluations.c.summary).filter_by(submission_id=submission_id)
+    return [
+        EvaluationSummary(**row.summary, id=row.id)
+        for row in connection.execute(query.order_by(evaluations.c.id))
+    ]
+
+
+def require_for_promotion(connection: sa.Connection, submission_id: str, name: str, *, force: bool) -> None:
+    """Refuse a model whose evaluation failed or, with `force`, put on record that it was promoted anyway."""
+    if not (reason := _why_not_promoted(connection, submission_id)):
+        return
+    if not force:
+        raise Conflict(
+            f"{submission_id} cannot be promoted. {reason} Evaluate it again, or promote it with --force."
+        )
+    connection.execute(
+        forced_promotions.insert().values(submission_id=submission_id, name=name, reason=reason, at=now())
+    )
+
+
+def _why_not_promoted(connection: sa.Connection, submission_id: str) -> str | None:
+    stored = summaries(connection, submission_id)
+    shape = connection.execute(
+        sa.select(submissions.c.shape).filter_by(submission_id=submission_id)
+    ).scalar_one()
+    if shape.get("evaluation") and not stored:  # It serves from before that stage starts.
+        return "Its evaluation has not finished."
+    # An evaluation with neither a baseline nor a minimum cannot fail, so it clears no failure either.
+    deciding = {each.set_name: each for each in stored if each.is_gate}.values()
+    failures = [
+        f"Its evaluation on {each.set_name} failed. {each.failure}" for each in deciding if each.failure
+    ]
+    return " ".join(failures) or None

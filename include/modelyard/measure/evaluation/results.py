@@ -1,0 +1,117 @@
+"""An evaluation, as it is stored and as the routes give it."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from modelyard.measure.evaluation.paired import Standing
+
+_STANDINGS = {
+    "worse": "Clearly worse than",
+    "better": "Clearly better than",
+    "same": "The same as",
+    "too_close": "Too close to call against",
+}
+
+
+class Outcome(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    verdict: Literal["pass", "fail", "error"] = Field(description="An `error` counts in no rate and no test.")
+    reply: str | None
+    reason: str | None = None
+    model_labelled: bool = Field(False, description="Whether the judge model decided it.")
+
+
+class CaseResult(Outcome):
+    key: str
+    line: int
+    id: str | None
+    message: str = Field(description="The conversation's last.")
+    baseline: Outcome | None = None
+
+    @property
+    def change(self) -> Literal["worse", "better"] | None:
+        match self.baseline and self.baseline.verdict, self.verdict:
+            case "pass", "fail":
+                return "worse"
+            case "fail", "pass":
+                return "better"
+        return None
+
+
+class Comparison(BaseModel):
+    verdict: Standing
+    pairs: int = Field(description="The cases that were decided for both models.")
+    worse: int
+    better: int
+    p_value: float = Field(description="The chance that an equal model does at least this badly.")
+
+
+class EvaluationSummary(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    id: int | None = Field(None, description="For `GET evaluations/{id}`.")
+    submission_id: str
+    at: datetime
+    set_name: str
+    set_version: str
+    pass_rate: float = Field(description="Of the cases that were decided.")
+    interval: tuple[float, float] = Field(description="95%.")
+    passes: int
+    fails: int
+    errors: int
+    judge: str | None
+    model_labelled: int = Field(description="The cases that the judge model decided.")
+    minimum: float | None = None
+    baseline_id: str | None = None
+    baseline_pass_rate: float | None = None
+    comparison: Comparison | None = None
+    failure: str | None = Field(None, description="Why it failed: below the minimum, or clearly worse.")
+
+    @property
+    def is_gate(self) -> bool:
+        return self.minimum is not None or self.comparison is not None
+
+    def describe(self) -> str:
+        low, high = self.interval
+        sentences = [
+            f"Passed {self.passes:,} of {self.passes + self.fails:,} cases of {self.set_name} (version "
+            f"{self.set_version}): {self.pass_rate:.1%}, with a 95% interval of {low:.1%} to {high:.1%}."
+        ]
+        if self.errors:
+            sentences.append(f"{self.errors:,} more could not be decided.")
+        if self.model_labelled:
+            sentences.append(f"{self.model_labelled:,} are model-labelled, by {self.judge}.")
+        return " ".join([*sentences, *filter(None, [self.against_baseline(), self.below_minimum()])])
+
+    def against_baseline(self) -> str | None:
+        if not (test := self.comparison):
+            return None
+        return (
+            f"{_STANDINGS[test.verdict]} {self.baseline_id} ({self.baseline_pass_rate:.1%}): of {test.pairs:,} "
+            f"cases, {test.worse:,} got worse and {test.better:,} better (p = {test.p_value:.2g})."
+        )
+
+    def below_minimum(self) -> str | None:
+        if self.minimum is None or self.pass_rate >= self.minimum:
+            return None
+        return f"Its pass rate of {self.pass_rate:.1%} is below the minimum of {self.minimum:.1%}."
+
+
+class Evaluation(EvaluationSummary):
+    cases: list[CaseResult] = Field(description="In the order of the file.")
+
+    @property
+    def worst_first(self) -> list[CaseResult]:
+        return sorted(
+            self.cases,
+            key=lambda case: (case.change != "worse", case.verdict == "pass", case.change != "better"),
+        )
+
+
+class ForcedPromotion(BaseModel):
+    name: str
+    reason: str = Field(description="Why it would have been refused.")
+    at: datetime

@@ -1,6 +1,6 @@
 """One Airflow DAG for each submission.
 
-Past about 1,000 DAGs, copy this file, and give each copy its own SHARD and all the same SHARDS: see docs/scale.md.
+Past about 1,000 DAGs, copy this file, and give each copy its own SHARD and all the same SHARDS: see docs/operations.md.
 """
 
 from modelyard.orchestration.generator import submission_dag, submission_shapes

@@ -1,12 +1,15 @@
 """The manual's links lead somewhere, and its commands and flags exist."""
 
 import re
+from typing import get_args
 
 import pytest
 import typer
 from markdown_it import MarkdownIt
+from pydantic import BaseModel
 
 from modelyard.cli.main import app
+from modelyard.settings.schema import Settings
 from tests.shipping.installed import ROOT
 
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
@@ -72,3 +75,22 @@ def test_benchmarks_and_make_targets_exist(page):
 
 def test_the_readme_lists_every_page():
     assert {f"docs/{page.name}" for page in MANUAL} - set(links(ROOT / "README.md")) == set()
+
+
+def setting_names(annotation):
+    """The keys of a table of settings, and of all tables within it."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            yield name
+            yield from setting_names(field.annotation)
+    for part in get_args(annotation):
+        yield from setting_names(part)
+
+
+def words_in_code(*pages):
+    return set(re.findall(r"\w+", " ".join(line for page in pages for line in code_lines(page))))
+
+
+def test_every_setting_is_in_the_manual_and_the_settings_page_leads_to_it():
+    assert set(setting_names(Settings)) - words_in_code(*MANUAL) == set()
+    assert set(Settings.model_fields) - words_in_code(ROOT / "docs/settings.md") == set()

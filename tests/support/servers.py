@@ -38,7 +38,7 @@ def listens(host, port):
 
 def program(name, *folders):
     path = shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
-    assert path, f"{name} is not installed; docs/development.md says where to get it"
+    assert path, f"{name} is not installed; docs/architecture.md says where to get it"
     return path
 
 

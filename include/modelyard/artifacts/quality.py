@@ -1,4 +1,4 @@
-"""Whether quantizing has damaged a model. docs/quantizer-quality.md has the measurements behind the limits."""
+"""Whether quantizing has damaged a model. docs/benchmarks.md has the measurements behind the limits."""
 
 import itertools
 import math

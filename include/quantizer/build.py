@@ -40,6 +40,8 @@ class Build:
         """Write everything but the manifest, and return that."""
         if note := self.layout.notes.get(ADAPTER_CONFIG):
             log.warning("%s: %s", ADAPTER_CONFIG, note)
+        for name, note in self.model.notes.items():
+            log.warning("%s: %s", name, note)
         finished = self.destination.finished_files(claim_keys)
         if isinstance(store := self.destination.store, FolderStore):
             require_room(store.path, self.layout.size - sum(finished.values()), "the artifact")
@@ -120,8 +122,12 @@ class Build:
     ) -> Manifest:
         receipts = self.destination.receipts(shard.name for shard in self.layout.shards)
         scheme, text = self.layout.scheme, self.calibration.sha256 if self.calibration else None
+        version = self.model.output_version
         return Manifest(
-            key=artifact_key(revision, scheme, base_revision=base_revision, calibration_sha256=text),
+            key=artifact_key(
+                revision, scheme, base_revision=base_revision, calibration_sha256=text, output_version=version
+            ),
+            output_version=version,
             scheme=scheme,
             source=self.model.repo.source,
             revision=revision,
@@ -131,6 +137,7 @@ class Build:
             tensor_errors={
                 name: e for receipt in receipts.values() for name, e in receipt.tensor_errors.items()
             },
-            notes=self.layout.notes
+            notes=self.model.notes
+            | self.layout.notes
             | {name: n for receipt in receipts.values() for name, n in receipt.notes.items()},
         )

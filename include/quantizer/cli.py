@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
+from quantizer.manifest import OUTPUT_VERSION
 from quantizer.progress import Progress, shown
 from quantizer.schemes import QUANTIZATIONS, TARGETS, Scheme, choose_scheme
 
@@ -52,25 +53,39 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", default="cpu", help=f"what will serve it: {', '.join(TARGETS)} (default: cpu)")
     add("--scheme", type=str.lower, choices=list(map(str, Scheme)), help="overrides the two options above")
     add_text("--revision", help="a branch, tag or commit; for a folder or S3, the digest of its files")
+    add_text("--base", metavar="SOURCE", help="an adapter's base, in place of the one that it names")
     add_text("--base-revision", metavar="REVISION", help="the same for an adapter's base")
     add_text("--calibration", metavar="FILE", help="text or JSONL to fit q4 to")
     add("--check", action="store_true", help="measure KL, perplexity and top-1 agreement with the original")
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N; ROCm is also cuda (default: auto)")
     add("--scratch", metavar="DIR", type=Path, help="where temporary files go (default: the system's)")
     add_text("--mirror", metavar="URL", help="copy the source there, or read --revision from there if it is")
+    versions = range(1, OUTPUT_VERSION + 1)
+    add(
+        "--output-version",
+        type=int,
+        choices=versions,
+        help="build the files that this version did (default: the newest)",
+    )
     add("--json", action="store_true", help="print the result as JSON")
     add("--result-file", metavar="PATH", type=Path, help="also write that JSON to a file")
     return parser
 
 
+def _source(given: str) -> str:
+    source = given.removeprefix("https://huggingface.co/")
+    is_local = os.path.exists(source)  # noqa: PTH110 (unlike Path.exists, it never raises)
+    return str(Path(source).absolute()) if is_local else source
+
+
 def _job(options: argparse.Namespace) -> "Job":
     from quantizer.job import Job
 
-    source = options.source.removeprefix("https://huggingface.co/")
-    is_local = os.path.exists(source)  # noqa: PTH110 (unlike Path.exists, it never raises)
     scheme = Scheme(options.scheme) if options.scheme else choose_scheme(options.quantization, options.target)
     return Job(
-        source=str(Path(source).absolute()) if is_local else source,
+        source=_source(options.source),
+        base=options.base and _source(options.base),
+        output_version=options.output_version,
         dest=options.dest,
         scheme=scheme,
         revision=options.revision,

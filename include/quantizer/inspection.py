@@ -29,6 +29,8 @@ class ModelFacts:
     refusals: dict[Scheme, str] = field(default_factory=dict)
     # An artifact with grouped weights can be spread over a number of GPUs that divides this. 0 allows any.
     row_groups: int = 0
+    notes: dict[str, str] = field(default_factory=dict)
+    output_version: int = 1
 
     def size_under(self, scheme: Scheme) -> int:
         """`artifact_bytes[scheme]`, or a BadInput that says why this model cannot have that scheme."""
@@ -43,6 +45,7 @@ def inspect_model(
     *,
     s3_client: "S3Client | None" = None,
     token: str | None = None,
+    base: str | None = None,
     base_revision: str | None = None,
     mirror: str | None = None,
     admit_base: Callable[[str], object] | None = None,
@@ -59,10 +62,18 @@ def inspect_model(
 
     with explained_os_errors():
         model = (
-            open_mirror(open_store(mirror, s3_client=s3_client), revision, base_revision) if mirror else None
+            open_mirror(open_store(mirror, s3_client=s3_client), revision, base_revision, base)
+            if mirror
+            else None
         )
         model = model or open_model(
-            source, revision, base_revision, s3_client=s3_client, token=token, admit_base=admit_base
+            source,
+            revision,
+            base_revision,
+            base=base,
+            s3_client=s3_client,
+            token=token,
+            admit_base=admit_base,
         )
         layouts, refusals = {}, {}
         for scheme in Scheme:
@@ -82,5 +93,7 @@ def inspect_model(
             base_source=model.base.source if model.base else None,
             copied_files=model.copied_files,
             refusals=refusals,
+            notes=model.notes,
+            output_version=model.output_version,
             row_groups=math.gcd(*(layout.row_groups for layout in layouts.values())),
         )

@@ -17,7 +17,7 @@ from quantizer.destination import Destination
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
 from quantizer.kernels import choose_device
 from quantizer.layout import plan_layout
-from quantizer.manifest import Manifest, artifact_key, read_manifest
+from quantizer.manifest import OUTPUT_VERSION, Manifest, artifact_key, read_manifest
 from quantizer.mirror import mirrored_revision, open_mirror, write_mirror
 from quantizer.progress import Progress
 from quantizer.quality.calibration import read_calibration
@@ -42,6 +42,8 @@ class Job:
     device: str = "auto"
     scratch: Path | None = None
     mirror: str | None = None
+    base: str | None = None
+    output_version: int | None = None
 
 
 @dataclass(frozen=True)
@@ -102,12 +104,18 @@ class _Run:
     @cached_property
     def model(self) -> Model:
         job, mirror = self.job, self.mirror
-        model = open_mirror(mirror, job.revision, job.base_revision) if mirror else None
+        model = mirror and open_mirror(mirror, job.revision, job.base_revision, job.base, job.output_version)
         if not model:
             try:
-                model = open_model(job.source, job.revision, job.base_revision)
+                model = open_model(
+                    job.source,
+                    job.revision,
+                    job.base_revision,
+                    base=job.base,
+                    output_version=job.output_version or OUTPUT_VERSION,
+                )
             except BadInput as error:
-                if mirror and (revision := mirrored_revision(mirror)):
+                if mirror and (revision := mirrored_revision(mirror)) not in (None, job.revision):
                     raise BadInput(
                         f"{error} To read the mirror instead, pass --revision {revision}."
                     ) from None
@@ -129,9 +137,15 @@ class _Run:
         with self.progress.task("Comparing lm_head", head.size) as advance:
             return self.model.with_head_compared(advance)
 
-    def key(self, revision: str, base_revision: str | None) -> str:
+    def key(self, revision: str, base_revision: str | None, output_version: int) -> str:
         sha256 = self.calibration.sha256 if self.calibration else None
-        return artifact_key(revision, self.job.scheme, base_revision=base_revision, calibration_sha256=sha256)
+        return artifact_key(
+            revision,
+            self.job.scheme,
+            base_revision=base_revision,
+            calibration_sha256=sha256,
+            output_version=output_version,
+        )
 
     def artifact(self) -> tuple[Manifest, bool]:
         """The manifest, and whether it was there already."""
@@ -141,6 +155,8 @@ class _Run:
         if stored and not self.destination.lost_files(stored):
             return stored, True
         model = self.exact_model
+        if model.merged and any(repo.is_pickled for repo in model.repos):
+            model.merged.require_change()
         layout, keys = plan_layout(model, self.job.scheme), self._claim_keys()
         if stored:
             log.warning("%s has lost files, so it is built again.", self.store.url)
@@ -168,10 +184,17 @@ class _Run:
     def _matching_manifest(self) -> Manifest | None:
         if not (manifest := read_manifest(self.store)):
             return None
-        same_base = self.job.base_revision in (None, manifest.base_revision)
-        pinned = self.job.revision == manifest.revision and same_base
-        revisions = (manifest.revision, manifest.base_revision) if pinned else self.model.revisions()
-        if manifest.key != self.key(*revisions):
+        job = self.job
+        same_base = job.base_revision == manifest.base_revision if job.base_revision else not job.base
+        if (
+            job.revision == manifest.revision
+            and same_base
+            and job.output_version in (None, manifest.output_version)
+        ):
+            key = self.key(manifest.revision, manifest.base_revision, manifest.output_version)
+        else:
+            key = self.key(*self.model.revisions(), self.model.output_version)
+        if manifest.key != key:
             raise BadInput(
                 f"{self.store.url} holds another artifact ({manifest.scheme} of {manifest.source} at "
                 f"{manifest.revision[:12]}{', calibrated' if manifest.calibration_sha256 else ''}). "
@@ -181,9 +204,9 @@ class _Run:
 
     def _claim_keys(self) -> set[str]:
         """An unpinned folder is identified by its stamp, so that the work need not wait for its checksums."""
-        repo, base = self.model.repo, self.model.base
-        keys = {self.key(repo.stamp, base.stamp if base else None)}
-        return keys | {self.key(*self.model.revisions())} if self.job.revision else keys
+        repo, base, version = self.model.repo, self.model.base, self.model.output_version
+        keys = {self.key(repo.stamp, base.stamp if base else None, version)}
+        return keys | {self.key(*self.model.revisions(), version)} if self.job.revision else keys
 
     def checked(self, manifest: Manifest) -> Manifest:
         if self.model.revisions() != (manifest.revision, manifest.base_revision):

@@ -11,16 +11,23 @@ from quantizer.schemes import Scheme
 from quantizer.stores.base import ARTIFACT_MARKER, Files, MissingFile
 
 FORMAT_VERSION = 1
-# Raise this with any change to the bytes that a given input produces.
-OUTPUT_VERSION = 1
+# Raise this with any change to the bytes that a given input produces. A model gets the lowest version that
+# gives its bytes, so the others keep their keys. 2 copies more files, removes what a trainer's wrappers left,
+# and follows an adapter's own config.json and its ensure_weight_tying.
+OUTPUT_VERSION = 2
 
 
 def artifact_key(
-    revision: str, scheme: Scheme, *, base_revision: str | None = None, calibration_sha256: str | None = None
+    revision: str,
+    scheme: Scheme,
+    *,
+    base_revision: str | None = None,
+    calibration_sha256: str | None = None,
+    output_version: int = 1,
 ) -> str:
     """A name, safe in paths and labels, made of everything that decides an artifact's bytes."""
     calibration = calibration_sha256 if scheme.spec.calibrated else None
-    identity = json.dumps([OUTPUT_VERSION, revision, base_revision, scheme, calibration])
+    identity = json.dumps([output_version, revision, base_revision, scheme, calibration])
     return f"{scheme}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 
@@ -44,6 +51,7 @@ class Manifest:
     base_revision: str | None = None
     calibration_sha256: str | None = None
     check: dict[str, Any] | None = None
+    output_version: int = 1
 
     @property
     def size_bytes(self) -> int:

@@ -23,7 +23,7 @@ def stage(repo: Repo, scratch: Path, progress: Progress, *, artifact_on_disk: bo
         repo.download_to(cache, progress.counter("Downloading", lacking))
     elif cache and not lacking:
         repo.download_to(cache, None)
-    elif not all(file.name.endswith(".safetensors") for file in repo.weight_files):
+    elif repo.is_pickled:
         size = sum(file.size for file in repo.weight_files)
         require_room(scratch, size, "reading .bin weights")
         repo.download_to(folder, progress.counter("Downloading", size))

@@ -21,6 +21,7 @@ from quantizer.kernels.gpu import GpuKernel
 from quantizer.manifest import artifact_key
 from quantizer.quality import fit, steps
 from quantizer.quality.skeleton import Skeleton
+from quantizer.schemes import Scheme
 from quantizer.stores import open_store
 from tests.quantizer.jobs import audited, edit_json, half_written, quantize
 from tests.support.models import TOKENIZER_TEXT, tiny_adapter, tiny_model
@@ -41,7 +42,7 @@ def test_an_artifact_has_the_key_that_inspection_predicts_and_is_built_once(sour
 
     assert (first.reused, second.reused) == (False, True)
     assert first.manifest == second.manifest == audited(place)
-    assert first.manifest.key == artifact_key(inspect_model(str(source)).revision, "w8a8")
+    assert first.manifest.key == artifact_key(inspect_model(str(source)).revision, Scheme.W8A8)
 
 
 def test_the_bytes_do_not_depend_on_the_size_of_a_block(source, tmp_path, monkeypatch):

@@ -40,6 +40,8 @@ class Hub:
     drop_after: int = 50_000
     stall_after: int | None = None  # A download falls silent after this many bytes, until this is None.
     outages: int = 0  # This many requests get a 503.
+    rate_limits: int = 0  # This many requests get a 429, with these headers.
+    rate_limit_headers: dict = field(default_factory=dict)
     holds: Callable = lambda request: False  # A request waits, also between pieces, while this is true.
     requests: list = field(default_factory=list)
     url: str = ""
@@ -112,6 +114,8 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(request := Request(self.command, url.path))
         while hub.holds(request):
             time.sleep(0.05)
+        if hub.take("rate_limits"):
+            return self.refuse(429, "TooManyRequests", hub.rate_limit_headers)
         if hub.take("outages"):
             return self.refuse(503, "Unavailable")
         route = API.fullmatch(url.path) or FILE.fullmatch(url.path)
@@ -131,11 +135,17 @@ class Handler(BaseHTTPRequestHandler):
         if route["view"] != "tree":
             siblings = [{"rfilename": name} for name in files]
             return self.send_json({"id": route["repo"], "sha": commit, "siblings": siblings})
-        if unquote(url.path).rstrip("/").split("/")[7:]:
+        folder = "".join(f"{step}/" for step in unquote(url.path).rstrip("/").split("/")[7:])
+        inside = {name.removeprefix(folder): name for name in files if name.startswith(folder)}
+        if folder and not inside:
             return self.refuse(404, "EntryNotFound")
         recursive = parse_qs(url.query).get("recursive", [""])[0].lower() in ("true", "1")
+        entries = [
+            tree_entry(name, files[name]) for rest, name in inside.items() if recursive or "/" not in rest
+        ]
+        folders = sorted({folder + rest.partition("/")[0] for rest in inside if "/" in rest})
         return self.send_json(
-            [tree_entry(*file) for file in files.items() if recursive or "/" not in file[0]]
+            entries + [{"type": "directory", "path": each, "oid": "0" * 40} for each in folders]
         )
 
     do_HEAD = do_GET

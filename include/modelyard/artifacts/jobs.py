@@ -20,7 +20,9 @@ def quantize_job(
         "--target": placement.target,
         "--scheme": placement.scheme,
         "--revision": pins.revision,
+        "--base": pins.base_repo,
         "--base-revision": pins.base_revision,
+        "--output-version": str(pins.output_version),
         "--calibration": submission.calibration,
         "--mirror": mirror_of(settings.mirror_url, pins.revision),
     }

@@ -18,7 +18,7 @@ def read_submission(path: Path) -> Submission:
         given = literals.parse(read_text(path, MAX_BYTES), MAX_DEPTH)
     if isinstance(given, dict):
         folder = path.absolute().parent
-        for field in ("model_repo", "reward_model", "calibration"):
+        for field in ("model_repo", "base_model", "reward_model", "calibration"):
             if isinstance(location := given.get(field), str):
                 given[field] = _anchor(field, location.strip(), folder)
     return parse_submission(given)
@@ -27,9 +27,14 @@ def read_submission(path: Path) -> Submission:
 def _anchor(field: str, location: str, folder: Path) -> str:
     if anchored := beside(folder, location, bare=field == "calibration"):
         return anchored
-    if field == "model_repo" and location and is_hub_repo(location) and _holds_a_model(folder / location):
+    if (
+        field in ("model_repo", "base_model")
+        and location
+        and is_hub_repo(location)
+        and _holds_a_model(folder / location)
+    ):
         raise BadInput(
-            f"model_repo: {location!r} names a Hub repo, and there is such a folder too. "
+            f"{field}: {location!r} names a Hub repo, and there is such a folder too. "
             f"Write './{location}' for the folder, or 'hf://{location}' for the Hub."
         )
     return location

@@ -74,13 +74,6 @@ class Summary(Part):
     def is_serving(self) -> bool:
         return self.status in ("deployed", "protected")
 
-    def as_submitted(self) -> dict[str, Any]:
-        """The JSON that submits the same model again."""
-        given = self.model_dump(mode="json", include=set(Submission.model_fields))
-        if not is_hub_repo(self.model_repo):
-            del given["revision"]  # A folder or prefix has no history, so it is taken as it is now.
-        return given
-
 
 class Artifact(Part):
     target: str
@@ -181,6 +174,10 @@ _SHOWN_APART = {"reply_check"}
 class Record(Results, Summary):
     """All that is known about one submission."""
 
+    base_model: str | None = Field(None, description="As submitted.")
+    base_repo: str | None = Field(None, description="The model that an adapter was merged into.")
+    base_revision: str | None = None
+    notes: dict[str, str] = Field({}, description="By module or file: what intake left out or found amiss.")
     artifacts: list[Artifact]
     stages: list[Stage]
     stress_rounds: list[StoredStressRound]
@@ -193,6 +190,17 @@ class Record(Results, Summary):
     below_minimum: str | None = Field(
         None, description="While it serves and has not met `family_friendly.minimum`: why, and what to do."
     )
+
+    def as_submitted(self) -> dict[str, Any]:
+        """The JSON that submits the same model again."""
+        given = self.model_dump(mode="json", include=set(Submission.model_fields))
+        # A folder or prefix has no history, so it is taken as it is now, with the base that it names now.
+        if not is_hub_repo(self.model_repo):
+            del given["revision"]
+        has_same_base = self.base_model or is_hub_repo(self.model_repo)
+        if not (has_same_base and self.base_repo and is_hub_repo(self.base_repo)):
+            del given["base_revision"]
+        return given
 
     @property
     def failures(self) -> list[Stage]:

@@ -41,7 +41,8 @@ def count_records(database: Database, *, status: str | None = None) -> int:
 def get_record(database: Database, submission_id: str, minimum: float | None = None) -> Record:
     """`minimum` is `family_friendly.minimum`, for a record that is shown or judged."""
     with database.read() as connection:
-        row = connection.execute(_SUMMARY.where(submissions.c.submission_id == submission_id)).first()
+        query = _SUMMARY.add_columns(submissions.c.pins).where(submissions.c.submission_id == submission_id)
+        row = connection.execute(query).first()
         if row is None:
             raise NotFound(submission_id)
 
@@ -66,11 +67,20 @@ def get_record(database: Database, submission_id: str, minimum: float | None = N
             "protections": [_entry(each) for each in rows(tables.protections, "holder")],
             "status_history": [_entry(each) for each in rows(tables.status_history, "id")],
         }
-        record = Record.model_validate(row._asdict() | lists | _results(connection, submission_id))
+        record = Record.model_validate(
+            _with_source(row._asdict()) | lists | _results(connection, submission_id)
+        )
         if record.is_serving and minimum is not None:
             names = names_of(connection, submission_id)
             record.below_minimum = why_withheld(submission_id, record.family_friendly_score, minimum, names)
     return record
+
+
+def _with_source(row: dict[str, Any]) -> dict[str, Any]:
+    """The row, with what its pins say of the model's source in place of them."""
+    pins = row.pop("pins")
+    source = {name: pins[name] for name in ("base_repo", "base_revision", "notes") if name in pins}
+    return row | source | {"base_model": pins["base_repo"] if pins.get("base_was_named") else None}
 
 
 def names_of(connection: sa.Connection, submission_id: str) -> list[str]:

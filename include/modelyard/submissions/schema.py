@@ -93,6 +93,15 @@ class Submission(Typed):
     revision: Line = Field(
         "main", title="Revision", description="A branch, tag or commit. It is pinned to a commit at intake."
     )
+    base_model: Line | None = Field(
+        None,
+        title="Base model",
+        description="For a LoRA adapter: the model to merge it into, in place of the one that it names. "
+        "After QLoRA, the unquantized one.",
+    )
+    base_revision: Line | None = Field(
+        None, title="Base revision", description="For a LoRA adapter: a branch, tag or commit of its base."
+    )
     model_name: Label | None = Field(
         None, title="Name", description="What to call the model in lists. The repo's name if empty."
     )
@@ -142,19 +151,13 @@ class Submission(Typed):
             return given
         # A form sends null or blank text for a field that was left alone.
         fields = {key: value for key, value in given.items() if not _is_blank(value)}
-        if isinstance(text := fields.get("model_repo"), str):
-            repo, revision = split_hub_url(text.strip())
-            if revision not in (None, "main"):
-                if fields.get("revision", "main") not in ("main", revision):
-                    raise ValueError(
-                        f"model_repo's URL names revision {revision!r} and revision another. Keep one."
-                    )
-                fields["revision"] = revision
-            fields["model_repo"] = repo
+        _move_revision_out_of_url(fields, "model_repo", "revision")
+        _move_revision_out_of_url(fields, "base_model", "base_revision")
+        if isinstance(repo := fields.get("model_repo"), str):
             fields.setdefault("model_name", repo.rstrip("/").rpartition("/")[2])
         return fields
 
-    @field_validator("model_repo")
+    @field_validator("model_repo", "base_model")
     @classmethod
     def _clean_repo(cls, text: str) -> str:
         return clean_repo(text)
@@ -213,6 +216,18 @@ class Submission(Typed):
                 f"calibration is for q4, and quantization is {self.quantization!r}. Change one of them."
             )
         return self
+
+
+def _move_revision_out_of_url(fields: dict[str, Any], repo_key: str, revision_key: str) -> None:
+    if not isinstance(text := fields.get(repo_key), str):
+        return
+    fields[repo_key], revision = split_hub_url(text.strip())
+    if revision not in (None, "main"):
+        if fields.get(revision_key, "main") not in ("main", revision):
+            raise ValueError(
+                f"{repo_key}'s URL names revision {revision!r} and {revision_key} another. Keep one."
+            )
+        fields[revision_key] = revision
 
 
 def _is_blank(value: Any) -> bool:

@@ -50,6 +50,12 @@ class Pins(BaseModel, frozen=True):
     cache_bytes_per_token: int
     reward: Scorer | str
     """A scorer, `logprob`, or the name of an endpoint in the settings."""
+    output_version: int = 1
+    """Of the quantizer, so that a target that is added after an upgrade serves the same model."""
+    base_repo: str | None = None
+    base_was_named: bool = False
+    """By the submission's `base_model`, and not by the adapter."""
+    notes: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ def register(
         at, reason = now(), "Submitted."
         connection.execute(
             submissions.insert().values(
-                submission.model_dump()
+                submission.model_dump(exclude={"base_model", "base_revision"})
                 | params.model_dump(include={"best_of", "max_input_tokens", "max_output_tokens"})
                 | {
                     "submission_id": submission_id,

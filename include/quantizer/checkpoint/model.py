@@ -3,21 +3,28 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from quantizer.checkpoint import adapter, copies, families
+from quantizer.checkpoint import adapter_config, copies, families, wrappers
+from quantizer.checkpoint.adapter import Merged
 from quantizer.checkpoint.families import EMBEDDINGS, HEAD
 from quantizer.checkpoint.headers import FLOATS
-from quantizer.checkpoint.repo import TOKENIZER_FILES, Repo, is_place, open_repo
+from quantizer.checkpoint.lora import TrainedTokens
+from quantizer.checkpoint.repo import CONFIG, MORE_TOKENIZER_FILES, TOKENIZER_FILES, Repo, is_place, open_repo
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
+from quantizer.manifest import OUTPUT_VERSION
 from quantizer.stores.base import OnBytes
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
+
+NAME_THE_BASE = "with base_model in the submission, or --base for the quantizer"
+TRAINED_POSITIONS = "The RoPE scaling and the context are the adapter's, from the config.json beside it."
+PER_LAYER_KEYS = ("layer_types", "mlp_layer_types")
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,10 @@ class Model:
     weights: dict[str, Weight]
     # Left out of `weights` because a sample of it equals the embeddings. See `with_head_compared`.
     spare_head: Weight | None = None
+    # By module or file: what was left out or is not as its owner may expect.
+    notes: dict[str, str] = field(default_factory=dict)
+    output_version: int = 1
+    merged: Merged | None = None
 
     @property
     def repos(self) -> list[Repo]:
@@ -45,7 +56,7 @@ class Model:
         for repo in self.repos:
             files = {file.name: functools.partial(repo.files.read, file) for file in repo.copied_files}
             if files.keys() & {"tokenizer.json", "tokenizer.model", "vocab.json"}:
-                replaced = (*TOKENIZER_FILES, "chat_template.j*")
+                replaced = (*TOKENIZER_FILES, *MORE_TOKENIZER_FILES, "chat_template.j*")
                 copied = {n: f for n, f in copied.items() if not any(fnmatch(n, p) for p in replaced)}
             copied |= files
         return copied
@@ -60,7 +71,7 @@ class Model:
         if not self.spare_head or copies.is_copy(self.spare_head, self.weights[EMBEDDINGS], on_bytes):
             return self
         config, weights = _untied(self.config, self.repo.source), self.weights | {HEAD: self.spare_head}
-        return Model(self.repo, self.base, self.architecture, config, weights)
+        return dataclasses.replace(self, config=config, weights=weights, spare_head=None)
 
 
 def open_model(
@@ -68,61 +79,139 @@ def open_model(
     revision: str | None = None,
     base_revision: str | None = None,
     *,
+    base: str | None = None,
+    output_version: int = OUTPUT_VERSION,
     s3_client: "S3Client | None" = None,
     token: str | None = None,
     admit_base: Callable[[str], object] | None = None,
 ) -> Model:
-    repo = open_repo(source, revision, s3_client=s3_client, token=token)
-    if not repo.is_adapter:
-        return assemble(repo, None)
-    base_source = adapter.base_of(repo)
-    if is_place(base_source) and "://" not in base_source:
-        base_source = str(Path(base_source).expanduser().resolve())
+    """`base` takes the place of the one that an adapter names."""
+    opened = functools.partial(open_repo, s3_client=s3_client, token=token, output_version=output_version)
+    repo = opened(source, None if is_place(source) else revision)
+    if repo.is_adapter:
+        model = _on_its_base(repo, base, base_revision, opened, admit_base)
+    elif base:
+        raise BadInput(f"{source} has full weights, so it needs no base. Leave out base_model (--base).")
+    else:
+        model = assemble(repo, None)
+    repo.require_revision(revision)  # Only now is it known which files count.
+    return model
+
+
+def _on_its_base(
+    repo: Repo,
+    base: str | None,
+    base_revision: str | None,
+    opened: Callable[[str, str | None], Repo],
+    admit_base: Callable[[str], object] | None,
+) -> Model:
+    source = repo.source
+    adapter_config.require_mergeable(repo)
+    named = repo.config.get("base_model_name_or_path")
+    if not (base := base or named) or not isinstance(base, str):
+        raise BadInput(f"{source} names no base in its adapter_config.json. Name one {NAME_THE_BASE}.")
+    wanted = base_revision or (repo.config.get("revision") if base == named else None)
+    if is_place(base) and "://" not in base:
+        base = str(Path(base).expanduser().resolve())
     if admit_base:
-        admit_base(base_source)
-    wanted = base_revision or repo.config.get("revision")
+        admit_base(base)
     try:
-        base = open_repo(base_source, str(wanted) if wanted else None, s3_client=s3_client, token=token)
+        base_repo = opened(base, str(wanted) if wanted else None)
     except BadInput as error:
-        raise BadInput(f"{source} is an adapter whose base cannot be used: {error}") from None
-    if base.is_adapter:
-        raise BadInput(f"The base of {source}, {base_source}, is itself an adapter. {adapter.REMEDY}")
+        raise BadInput(
+            f"{source} is an adapter whose base cannot be used: {error} Another can be named {NAME_THE_BASE}."
+        ) from None
+    if base_repo.is_adapter:
+        raise BadInput(f"The base of {source}, {base}, is itself an adapter. {adapter_config.REMEDY}")
     try:
-        return assemble(repo, base)
+        return assemble(repo, base_repo)
     except families.AlreadyQuantized as error:
         raise BadInput(
-            f"{source} is an adapter whose base {error.cause} "
-            "Set base_model_name_or_path in its adapter_config.json to the unquantized model."
+            f"{source} is an adapter whose base {error.cause} Name the unquantized model {NAME_THE_BASE}."
         ) from None
 
 
 def assemble(repo: Repo, base: Repo | None) -> Model:
-    whole = base or repo
-    architecture = families.causal_architecture(whole.config, whole.source)
+    model = _whole(base or repo)
+    if base:
+        model = _with_adapter(model, repo)
+    return _with_spare_head_removed(model)
+
+
+def _whole(repo: Repo) -> Model:
+    """If its config ties lm_head to the embeddings, it has both."""
     # Engines have their own code for this architecture, and the repo's is not copied.
-    config = {key: value for key, value in whole.config.items() if key != "auto_map"}
+    config = {key: value for key, value in repo.config.items() if key != "auto_map"}
     weights = {
-        name: Weight.of(whole, stored)
-        for name, stored in whole.read_tensors().items()
+        name: Weight.of(repo, stored)
+        for name, stored in repo.read_tensors().items()
         if not name.endswith("rotary_emb.inv_freq")
     }
+    notes: dict[str, str] = {}
+    as_saved = config, set(weights)
+    if repo.output_version > 1:
+        config = wrappers.unwrapped_config(config)
+        weights, notes = wrappers.unwrapped(weights, repo.source)
+    output_version = 2 if repo.later_files or as_saved != (config, set(weights)) else 1
+    architecture = families.causal_architecture(repo.config | config, repo.source)
     if families.omitted_by_tying(config, weights) == EMBEDDINGS:
         weights[EMBEDDINGS] = dataclasses.replace(weights.pop(HEAD), name=EMBEDDINGS)
-    tied = families.ties_embeddings(config) and EMBEDDINGS in weights
-    if tied:
-        weights.setdefault(HEAD, dataclasses.replace(weights[EMBEDDINGS], name=HEAD))
-    if base:
-        weights = adapter.merged(weights, repo)
-        config |= _vocabulary(weights, repo.source)
-    spare_head = None
-    if tied and weights[HEAD] == dataclasses.replace(weights[EMBEDDINGS], name=HEAD):
-        del weights[HEAD]
-    elif tied and copies.may_be_copy(weights[HEAD], weights[EMBEDDINGS]):
-        spare_head = weights.pop(HEAD)
-    elif tied:
-        config = _untied(config, repo.source)
-    _require_whole(config, weights, whole.source)
-    return Model(repo, base, architecture, config, weights, spare_head)
+    _require_whole(config, weights, repo.source)
+    if families.ties_embeddings(config) and EMBEDDINGS in weights:
+        weights.setdefault(HEAD, _as_head(weights[EMBEDDINGS]))
+    return Model(repo, None, architecture, config, weights, notes=notes, output_version=output_version)
+
+
+def _with_adapter(base: Model, adapter: Repo) -> Model:
+    merged = Merged(base.weights, adapter)
+    weights, notes = merged.weights, dict(base.notes)
+    config = adapter_config.with_trained_positions(base.config, adapter)
+    changed = bool(adapter.later_files)
+    if config != base.config:
+        changed, notes[CONFIG] = True, TRAINED_POSITIONS
+    if untouched := merged.untouched_targets():
+        notes["target_modules"] = (
+            f"The adapter has no factors for {len(untouched)} of the modules that it targets, such as "
+            f"{untouched[0]}. They stay the base's: check that the base is right and the save is whole."
+        )
+    if families.ties_embeddings(config) and EMBEDDINGS in weights:
+        head = _as_head(weights[EMBEDDINGS])
+        if isinstance(head.update, TrainedTokens):
+            weights[HEAD] = head
+        elif adapter.config.get("ensure_weight_tying") and adapter.output_version > 1:
+            changed, weights[HEAD] = changed or weights[HEAD] != head, head
+    # Weights in a .bin file have to be downloaded first, so the job checks those.
+    if not adapter.is_pickled and not base.repo.is_pickled:
+        merged.require_change()
+    output_version = 2 if changed else base.output_version
+    if output_version == 1:
+        adapter.leave_out_trained_config()
+    return dataclasses.replace(
+        base,
+        repo=adapter,
+        base=base.repo,
+        config=config | _vocabulary(weights, adapter.source),
+        weights=weights,
+        notes=notes,
+        output_version=output_version,
+        merged=merged,
+    )
+
+
+def _as_head(embeddings: Weight) -> Weight:
+    return dataclasses.replace(embeddings, name=HEAD)
+
+
+def _with_spare_head_removed(model: Model) -> Model:
+    if not families.ties_embeddings(model.config) or EMBEDDINGS not in model.weights:
+        return model
+    weights = dict(model.weights)
+    head = weights.pop(HEAD)
+    if head == _as_head(weights[EMBEDDINGS]):
+        return dataclasses.replace(model, weights=weights)
+    if copies.may_be_copy(head, weights[EMBEDDINGS]):
+        return dataclasses.replace(model, weights=weights, spare_head=head)
+    return dataclasses.replace(model, config=_untied(model.config, model.repo.source))
 
 
 def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
@@ -139,8 +228,20 @@ def _vocabulary(weights: dict[str, Weight], source: str) -> dict[str, int]:
     """An adapter may have added tokens."""
     sizes = {weights[name].shape[:1] for name in (EMBEDDINGS, HEAD) if name in weights}
     if len(sizes) > 1:
-        raise BadInput(f"{source} resizes only one of the embeddings and lm_head. {adapter.REMEDY}")
+        raise BadInput(f"{source} resizes only one of the embeddings and lm_head. {adapter_config.REMEDY}")
     return {"vocab_size": rows[0]} if EMBEDDINGS in weights and (rows := sizes.pop()) else {}
+
+
+def _require_entry_for_each_layer(config: dict[str, Any], source: str) -> None:
+    """Pruning or stacking layers, as mergekit does, leaves these lists as long as they were."""
+    text = inner if isinstance(inner := config.get("text_config"), dict) else config
+    for key in PER_LAYER_KEYS:
+        entries, layers = text.get(key), text.get("num_hidden_layers")
+        if isinstance(entries, list) and families.is_size(layers) and len(entries) != layers:
+            raise BadInput(
+                f"config.json in {source} has {len(entries)} {key} for {layers} layers, so nothing can load "
+                f"it. Give {key} one entry for each layer."
+            )
 
 
 def _require_whole(config: dict[str, Any], weights: dict[str, Weight], source: str) -> None:
@@ -150,6 +251,8 @@ def _require_whole(config: dict[str, Any], weights: dict[str, Weight], source: s
             raise families.AlreadyQuantized(source, f"{name} is {weight.dtype}")
     if not weights:
         raise BadInput(f"The weight files of {source} hold no tensors. Save the model again.")
+    wrappers.require_gathered(weights.values())
+    _require_entry_for_each_layer(config, source)
     if config.get("model_type") not in families.QUANTIZABLE:
         return
     if problem := families.impossible_size(config):

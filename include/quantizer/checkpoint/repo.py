@@ -10,11 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from quantizer.checkpoint import TEMPLATES
 from quantizer.checkpoint.families import omitted_by_tying
 from quantizer.checkpoint.headers import StoredTensor, read_header
 from quantizer.checkpoint.pickles import open_pickled_tensor, read_pickle_header
 from quantizer.cores import usable_cores
 from quantizer.errors import BadInput
+from quantizer.manifest import OUTPUT_VERSION
 from quantizer.stores import open_store
 from quantizer.stores.base import FileInfo, Files, OnBytes
 from quantizer.stores.folder import FolderStore
@@ -36,6 +38,9 @@ TOKENIZER_FILES = (
     *("vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
 )
 COPIED_FILES = (*TOKENIZER_FILES, "chat_template.j*", "generation_config.json", "LICENSE*", "NOTICE*")
+# These two are copied from output version 2 on.
+MORE_TOKENIZER_FILES = ("spiece.model", "sentencepiece.bpe.model", "vocab.txt", f"{TEMPLATES}/*.jinja")
+PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 LARGEST_SMALL_FILE = 128 << 20  # Everything but the weights is read whole.
 # Parsed, JSON may take 30 times its size.
 LARGEST_CONFIG = 4 << 20
@@ -44,8 +49,12 @@ CONFIG_DEPTH = 32
 
 
 class Repo:
-    def __init__(self, source: str, files: Files, commit: str | None = None) -> None:
+    def __init__(
+        self, source: str, files: Files, commit: str | None = None, output_version: int = OUTPUT_VERSION
+    ) -> None:
+        """An earlier `output_version` sees only the files that it knew, and so gives the same revision."""
         self.source, self.files, self._commit = source, files, commit
+        self.output_version = output_version
         self._download: Callable[[FileInfo], Path] | None = None
         self._ranges: Files | Spool = files
         listing = {name: file for name, file in files.list(recursive=False).items() if "/" not in name}
@@ -61,15 +70,43 @@ class Repo:
         if config_name not in listing or not entry:
             raise BadInput(_no_model(source, listing, config_name))
         self.config = self._json(listing[config_name], LARGEST_CONFIG)
+        self._require_one_save(entry, listing)
         self._weight_map = self._read_index(listing[entry], listing) if entry.endswith(".json") else {}
         self.weight_files = [listing[name] for name in sorted(set(self._weight_map.values())) or [entry]]
         self.copied_files = [
             self._small(f) for f in listing.values() if any(fnmatch(f.name, p) for p in COPIED_FILES)
         ]
+        self.later_files = self._later_files(listing) if output_version > 1 else []
+        self.copied_files += self.later_files
         needed = {listing[config_name], listing[entry], *self.weight_files, *self.copied_files}
+        self.trained_config: dict[str, Any] = {}
+        if self.is_adapter and CONFIG in listing and output_version > 1:
+            self.trained_config = self._json(listing[CONFIG], LARGEST_CONFIG)
+            needed.add(listing[CONFIG])
         if self.has_unused_adapter:
             needed.add(listing[ADAPTER_CONFIG])  # So that a mirror tells of it too.
         self.needed_files = sorted(needed, key=lambda file: file.name)
+
+    def _later_files(self, listing: dict[str, FileInfo]) -> list[FileInfo]:
+        patterns = (*MORE_TOKENIZER_FILES, *PROCESSOR_FILES)
+        files = (listing | self.files.list_in(TEMPLATES)).values()
+        return [self._small(file) for file in files if any(fnmatch(file.name, each) for each in patterns)]
+
+    def _require_one_save(self, entry: str, listing: dict[str, FileInfo]) -> None:
+        """A sharded save into a used folder leaves the earlier single file, which transformers prefers."""
+        if not (index := listing.get(f"{entry}.index.json")):
+            return
+        places = self._json(index, LARGEST_INDEX).get("weight_map")
+        shards = set(map(str, places.values())) - {entry} if isinstance(places, dict) else set()
+        if present := sorted(shards & listing.keys()):
+            raise BadInput(
+                f"{self.source} holds two saves: {entry}, and {index.name} with shards such as {present[0]}. "
+                "Delete the one that is out of date."
+            )
+
+    @property
+    def is_pickled(self) -> bool:
+        return not all(file.name.endswith(".safetensors") for file in self.weight_files)
 
     @cached_property
     def revision(self) -> str:
@@ -78,6 +115,18 @@ class Repo:
             return self._commit
         with ThreadPoolExecutor(usable_cores()) as pool:
             return self._digest(list(pool.map(self.files.checksum, self.needed_files)))
+
+    def require_revision(self, revision: str | None) -> None:
+        """For a folder or a prefix. "main" is what a submission says when it means "as it is now"."""
+        if not self._commit and revision not in (None, "main") and revision != self.revision:
+            raise BadInput(
+                f"{self.source} has changed: its files are at revision {self.revision}, not {revision}. "
+                "Restore them, or submit the model again."
+            )
+
+    def leave_out_trained_config(self) -> None:
+        """Where it changes nothing, so that the adapter has the revision that it had under version 1."""
+        self.needed_files = [file for file in self.needed_files if file.name != CONFIG]
 
     @property
     def stamp(self) -> str:
@@ -167,21 +216,22 @@ def is_place(source: str) -> bool:
 
 
 def open_repo(
-    source: str, revision: str | None = None, *, s3_client: "S3Client | None" = None, token: str | None = None
+    source: str,
+    revision: str | None = None,
+    *,
+    s3_client: "S3Client | None" = None,
+    token: str | None = None,
+    output_version: int = OUTPUT_VERSION,
 ) -> Repo:
     if not is_place(source):
         from quantizer.stores.hub import HubRepo
 
         hub = HubRepo(source, revision, token)
-        return Repo(source, hub, hub.commit)
+        return Repo(source, hub, hub.commit, output_version)
     store = open_store(source, s3_client=s3_client)
-    repo = Repo(os.path.normpath(store.url) if isinstance(store, FolderStore) else store.url, store)
-    # "main" is what a submission says when it means "as it is now".
-    if revision not in (None, "main") and revision != repo.revision:
-        raise BadInput(
-            f"{source} has changed: its files are at revision {repo.revision}, not {revision}. "
-            "Restore them, or submit the model again."
-        )
+    name = os.path.normpath(store.url) if isinstance(store, FolderStore) else store.url
+    repo = Repo(name, store, output_version=output_version)
+    repo.require_revision(revision)
     return repo
 
 

@@ -86,6 +86,7 @@ def _description(model: Model, scratch: Path) -> Path:
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_bytes(encode_json(model.config))
     for name, read in model.copied_files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(read())
     return folder
 

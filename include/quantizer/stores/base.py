@@ -8,7 +8,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -47,6 +47,10 @@ class Files(ABC):
 
     @abstractmethod
     def list(self, *, recursive: bool = True) -> dict[str, FileInfo]: ...
+
+    @abstractmethod
+    def list_in(self, folder: str) -> dict[str, FileInfo]:
+        """The files directly in a top-level folder, which need not exist."""
 
     @abstractmethod
     def open(self, file: str | FileInfo, start: int = 0, stop: int | None = None) -> BinaryIO:
@@ -148,6 +152,10 @@ class Store(Files):
     @abstractmethod
     def sweep(self) -> None:
         """Remove the half-written files of every process, running or killed."""
+
+    def list_in(self, folder: str) -> dict[str, FileInfo]:
+        files = self.below(folder).list(recursive=False).values()
+        return {f"{folder}/{file.name}": replace(file, name=f"{folder}/{file.name}") for file in files}
 
     @contextlib.contextmanager
     def create(self, name: str, size: int) -> Iterator[Writer]:

@@ -47,6 +47,7 @@ class HubRepo(Files):
         self._headers = build_hf_headers(token=token, library_name="modelyard")
         cache = Path(constants.HF_HUB_CACHE, "--".join(["models", *repo.split("/")]))
         self.commit = self._cached_commit(cache) if constants.HF_HUB_OFFLINE else self._current_commit()
+        self._folders: set[str] | None = None  # Known from the first listing, which saves a request.
         self.cache_folder = cache / "snapshots" / self.commit
 
     def _current_commit(self) -> str:
@@ -71,8 +72,21 @@ class HubRepo(Files):
     def list(self, *, recursive: bool = True) -> dict[str, FileInfo]:
         if constants.HF_HUB_OFFLINE:
             return FolderStore(self.cache_folder).list(recursive=recursive)
-        # HfApi.list_repo_tree has no timeout, so a silent connection would hang the job.
-        address: str | None = f"{self._endpoint}/api/models/{self.url}/tree/{self.commit}?{recursive=}"
+        found, self._folders = self._tree(f"?{recursive=}")
+        return found
+
+    def list_in(self, folder: str) -> dict[str, FileInfo]:
+        if constants.HF_HUB_OFFLINE:
+            return FolderStore(self.cache_folder).list_in(folder)
+        if self._folders is None:
+            self.list(recursive=False)
+        found = self._tree(f"/{folder}")[0] if folder in (self._folders or ()) else {}
+        return {name: file for name, file in found.items() if name.rpartition("/")[0] == folder}
+
+    def _tree(self, ending: str) -> tuple[dict[str, FileInfo], set[str]]:
+        """Files and folders. HfApi.list_repo_tree has no timeout, so a silent connection would hang the job."""
+        address: str | None = f"{self._endpoint}/api/models/{self.url}/tree/{self.commit}{ending}"
+        folders = set()
         found = {}
         while address:
             page = self._get(address)
@@ -80,8 +94,10 @@ class HubRepo(Files):
                 if entry["type"] == "file":
                     sha256 = (entry.get("lfs") or {}).get("oid")
                     found[entry["path"]] = FileInfo(entry["path"], entry["size"], entry["oid"], sha256)
+                else:
+                    folders.add(entry["path"])
             address = page.links.get("next", {}).get("url")
-        return found
+        return found, folders
 
     def cache(self, files: Iterable[FileInfo]) -> None:
         super().cache(files)

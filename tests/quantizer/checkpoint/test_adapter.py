@@ -1,7 +1,11 @@
+import json
+
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+import torch
+from safetensors.numpy import load_file, save_file
 
+from quantizer.cli import main
 from quantizer.errors import BadInput
 from quantizer.inspection import inspect_model
 from tests.quantizer.jobs import audited, quantize
@@ -106,6 +110,14 @@ def test_a_local_base_can_be_refused_before_it_is_read(base, tmp_path):
         ({"task_type": "SEQ_CLS"}, "adapter for SEQ_CLS"),
         ({"layer_replication": [[0, 2]]}, "uses layer_replication"),
         ({"init_lora_weights": "pissa"}, "uses init_lora_weights=pissa"),
+        ({"init_lora_weights": "astra"}, "uses init_lora_weights=astra"),
+        ({"lora_alpha": 0}, "would change nothing in its base"),
+        ({"targets": ["nothing"]}, r"adapter_model\.safetensors in .* holds no tensors"),
+        ({"extra": {"model.norm.weight": np.ones(0)}}, r"norm\.weight in .*adapter is empty: sharded"),
+        ({"extra": {f"{QUERY}.lora_B.weight": np.ones(0)}}, r"lora_B\.weight in .* is empty: sharded"),
+        ({"extra": {"model.norm.weight": np.ones(64)}}, r"is \[64\], and \[128\] in its base"),
+        ({"extra": {f"{QUERY}.lora_B.bias": np.ones(128)}}, "has no bias in its base"),
+        ({"modules_to_save": ["lm_head"]}, "lacks lm_head, which its modules_to_save"),
         ({"base_model_name_or_path": None}, "names no base"),
         ({"base_name": "/no/such/base"}, "whose base cannot be used: /no/such/base does not exist"),
         ({"extra": {"score.weight": np.ones((1, 128))}}, "score.weight, which fits nothing"),
@@ -122,6 +134,115 @@ def test_an_adapter_of_a_quantized_base_is_told_where_to_name_another(tmp_path):
     base = tiny_model(tmp_path / "bnb", quantization_config={"quant_method": "bitsandbytes"})
     adapter = tiny_adapter(tmp_path / "qlora", base)
 
-    message = r"qlora is an adapter whose base .*bnb is already quantized .* Set base_model_name_or_path"
+    message = r"qlora is an adapter whose base .*bnb is already quantized .* base_model .* --base"
     with pytest.raises(BadInput, match=message):
         inspect_model(str(adapter))
+
+
+def rewrite(adapter, change):
+    file = adapter / "adapter_model.safetensors"
+    save_file(dict(filter(None, (change(*tensor) for tensor in load_file(file).items()))), file)
+    return adapter
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_an_untrained_adapter_is_refused_even_with_a_copy_of_the_embeddings(pickled, base, tmp_path):
+    name = "model.embed_tokens.weight"
+    adapter = tiny_adapter(
+        tmp_path / "adapter", base, extra={name: load_file(base / "model.safetensors")[name]}
+    )
+    file = (
+        rewrite(adapter, lambda name, values: (name, values * ("lora_B" not in name)))
+        / "adapter_model.safetensors"
+    )
+    if pickled:
+        torch.save(
+            {name: torch.tensor(values) for name, values in load_file(file).items()}, file.with_suffix(".bin")
+        )
+        file.unlink()
+
+    with pytest.raises(BadInput, match="would change nothing in its base"):
+        quantize(adapter, tmp_path / "out")
+
+
+def test_targets_without_factors_are_counted_and_named(base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    assert not inspect_model(str(adapter)).notes
+
+    rewrite(adapter, lambda name, values: ".layers.0." in name and (name, values))
+
+    note = quantize(adapter, tmp_path / "out").manifest.notes["target_modules"]
+    assert "no factors for 2 of the modules that it targets, such as model.layers.1." in note
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        lambda name: name.replace("base_model.model.", "base_model.model._orig_mod."),
+        lambda name: name.replace(".self_attn.", "._checkpoint_wrapped_module.self_attn."),
+        lambda name: "module." + name.replace(".weight", ".default.weight"),
+        lambda name: name.replace("base_model.model.model.", "base_model.model."),
+    ],
+)
+def test_a_wrappers_names_in_an_adapter_change_nothing(rename, base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    clean = quantize(adapter, tmp_path / "clean").manifest
+
+    rewrite(adapter, lambda name, values: (rename(name), values))
+
+    assert quantize(adapter, tmp_path / "out").manifest.files == clean.files
+
+
+def beside(adapter, base, **changes):
+    """Axolotl saves the model's config.json with the adapter."""
+    (adapter / "config.json").write_text(json.dumps(json.loads((base / "config.json").read_text()) | changes))
+    return adapter
+
+
+def test_the_rope_and_the_context_that_an_adapter_was_trained_with_are_served(tmp_path):
+    base = tiny_model(tmp_path / "base", rope_theta=5e5, rope_scaling=None)
+    rope = {"rope_type": "linear", "factor": 4.0, "rope_theta": 5e5}
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    plain = quantize(adapter, tmp_path / "plain").manifest
+
+    beside(adapter, base, rope_parameters=rope | {"rope_type": "default"}, use_cache=False)
+    assert quantize(adapter, tmp_path / "same").manifest.files == plain.files
+
+    beside(adapter, base, rope_parameters=rope, max_position_embeddings=16384)
+    assert "RoPE" in quantize(adapter, tmp_path / "out").manifest.notes["config.json"]
+    config = json.loads((tmp_path / "out/config.json").read_text())
+    assert (config["rope_parameters"], config["max_position_embeddings"]) == (rope, 16384)
+
+
+def test_an_adapter_of_a_model_with_other_layers_is_refused(base, tmp_path):
+    adapter = beside(tiny_adapter(tmp_path / "adapter", base), base, num_hidden_layers=1)
+
+    with pytest.raises(BadInput, match="trained on another model: num_hidden_layers is 1"):
+        inspect_model(str(adapter))
+
+
+def test_a_base_can_be_named_in_place_of_the_adapters_own(base, tmp_path):
+    expected = quantize(tiny_adapter(tmp_path / "lora", base), tmp_path / "expected").manifest
+    adapter = tiny_adapter(tmp_path / "qlora", base, base_name="/gone/bnb-4bit", revision="of-that-base")
+
+    assert main([str(adapter), str(tmp_path / "out"), "--base", str(base), "--device", "cpu"]) == 0
+
+    assert audited(tmp_path / "out").files == expected.files
+    with pytest.raises(BadInput, match="needs no base"):
+        inspect_model(str(base), base=str(base))
+
+
+def test_one_adapter_on_two_bases_shares_a_mirror_and_no_artifact(base, tmp_path):
+    other = tiny_model(tmp_path / "other", seed=1)
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    pinned = {"revision": inspect_model(str(adapter)).revision, "mirror": str(tmp_path / "mirror")}
+    first = quantize(adapter, tmp_path / "first", **pinned).manifest
+
+    with pytest.raises(BadInput, match="holds another artifact"):
+        quantize(adapter, tmp_path / "first", base=str(other), **pinned)
+    second = quantize(adapter, tmp_path / "second", base=str(other), **pinned).manifest
+
+    assert first.files != second.files
+    other.rename(tmp_path / "gone")
+    again = quantize(adapter, tmp_path / "again", base_revision=second.base_revision, **pinned).manifest
+    assert again.files == second.files

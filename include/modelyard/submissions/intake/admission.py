@@ -17,6 +17,8 @@ def admit(submission: Submission, settings: Settings) -> Submission:
     for target in targets:
         settings.pool(target)
     require_allowed("model_repo", submission.model_repo, settings.allowed_roots)
+    if submission.base_model:
+        require_allowed("base_model", submission.base_model, settings.allowed_roots)
     if submission.calibration:
         require_allowed("calibration", submission.calibration, settings.allowed_roots)
     reward_model(submission.reward_model, settings)

@@ -1,13 +1,17 @@
 """Look up everything that could move under a submission, without reading the weights."""
 
+import functools
+
 from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
 from modelyard.settings.schema import Settings
+from modelyard.submissions.formatter import Formatter
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.intake.admission import LOGPROB, reward_model
 from modelyard.submissions.intake.prompting import choose_prompting
 from modelyard.submissions.intake.roots import require_allowed
 from modelyard.submissions.intake.scorers import inspect_scorer
+from modelyard.submissions.intake.vocabulary import check_vocabulary
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.submissions import Pins, Scorer
 from quantizer.inspection import inspect_model
@@ -21,17 +25,26 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
         facts = inspect_model(
             repo,
             submission.revision,
-            s3_client=connections.s3_for(repo),
+            base=submission.base_model,
+            base_revision=submission.base_revision,
+            s3_client=connections.s3_for(repo, submission.base_model),
             token=connections.hub_token,
             admit_base=lambda base: require_allowed("The adapter's base", base, settings.allowed_roots),
         )
-        submission = choose_prompting(submission, facts.copied_files)
+        if submission.base_revision and not facts.base_source:
+            raise BadInput(f"base_revision: {repo} has full weights, so it has no base. Leave it out.")
+        files = {name: functools.cache(read) for name, read in facts.copied_files.items()}
+        submission = choose_prompting(submission, files)
+        config = inner if isinstance(inner := facts.config.get("text_config"), dict) else facts.config
+        templates = (
+            submission.formatter.model_dump_json() if isinstance(submission.formatter, Formatter) else ""
+        )
+        notes = facts.notes | check_vocabulary(repo, config, files, templates)
         for target in submission.targets:
             facts.size_under(sizing.scheme_for(submission.quantization, settings.pool(target)))
         text = (
             read_calibration(calibration, s3_client=connections.s3_for(calibration)) if calibration else None
         )
-    config = inner if isinstance(inner := facts.config.get("text_config"), dict) else facts.config
     params = submission.generation_params
     if (longest := sizing.longest_context(config)) and params.context_length > longest:
         raise BadInput(
@@ -41,6 +54,10 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
     return submission, Pins(
         revision=facts.revision,
         base_revision=facts.base_revision,
+        base_repo=facts.base_source,
+        base_was_named=submission.base_model is not None,
+        output_version=facts.output_version,
+        notes=notes,
         calibration_sha256=text.sha256 if text else None,
         architecture=facts.architecture,
         num_parameters=facts.num_parameters,

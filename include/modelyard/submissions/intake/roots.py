@@ -7,6 +7,7 @@ from pathlib import Path
 
 from modelyard.errors import BadInput
 from modelyard.submissions.locations import is_hub_repo
+from quantizer.checkpoint import TEMPLATES
 
 
 def require_allowed(field: str, location: str, roots: Sequence[str]) -> None:
@@ -19,7 +20,7 @@ def require_allowed(field: str, location: str, roots: Sequence[str]) -> None:
         return
     folders = [_real(root) for root in roots if not root.startswith("s3://")]
     place = _real(location)
-    for path in (Path(location), *_linked_files(place)):
+    for path in (Path(location), *_linked_files(place), *_linked_templates(place)):
         if not any(map(_real(path).is_relative_to, folders)) and not _is_cached_blob(path, folders):
             raise _outside(field, str(path), str(_real(path)), roots)
 
@@ -35,9 +36,15 @@ def _linked_files(folder: Path) -> list[Path]:
     return []
 
 
+def _linked_templates(folder: Path) -> list[Path]:
+    """Named chat templates are the only files that are read from a subfolder."""
+    templates = folder / TEMPLATES
+    return [templates, *_linked_files(templates)] if os.path.lexists(templates) else []
+
+
 def _is_cached_blob(path: Path, folders: Sequence[Path]) -> bool:
     """The Hub's cache links a snapshot's files to its repo's blobs, and some of those to the whole cache's."""
-    snapshot = _real(path.parent)
+    snapshot = _real(path.parent.parent if path.parent.name == TEMPLATES else path.parent)
     repo = snapshot.parent.parent
     return (
         snapshot.parent.name == "snapshots"

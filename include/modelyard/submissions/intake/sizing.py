@@ -54,7 +54,11 @@ def place(
     pool = settings.pool(target)
     scheme = scheme_for(quantization, pool)
     key = artifact_key(
-        pins.revision, scheme, base_revision=pins.base_revision, calibration_sha256=pins.calibration_sha256
+        pins.revision,
+        scheme,
+        base_revision=pins.base_revision,
+        calibration_sha256=pins.calibration_sha256,
+        output_version=pins.output_version,
     )
     if (weight_bytes := pins.weight_bytes.get(scheme)) is None:
         raise BadInput(f"{pins.architecture} cannot be quantized to {scheme}, which {target} needs.")

@@ -1,0 +1,109 @@
+"""What adapter_config.json says, and the config.json that some trainers save beside it."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from quantizer.checkpoint.repo import Repo
+from quantizer.errors import BadInput
+
+REMEDY = "Merge it with PEFT's `merge_and_unload` and name the result."
+# Each of these changes what the two matrices mean, or needs a base other than the published one.
+UNSUPPORTED_OPTIONS = ("use_qalora", "use_bdlora", "kasa_config")
+UNMERGEABLE_OPTIONS = ("layer_replication", "alora_invocation_tokens", "arrow_config")
+# The others, such as PiSSA and OLoRA, first take their starting factors out of the base's weights.
+STARTS_THAT_KEEP_THE_BASE = ("true", "false", "none", "gaussian", "eva", "orthogonal", "mica", "nora")
+ROPE_KEYS = ("rope_parameters", "rope_scaling", "rope_theta")
+
+
+def require_mergeable(adapter: Repo) -> None:
+    config = adapter.config
+    if config.get("peft_type") != "LORA":
+        raise BadInput(f"{adapter.source} is a {config.get('peft_type')} adapter, not LoRA. {REMEDY}")
+    if config.get("task_type") not in (None, "CAUSAL_LM"):
+        raise BadInput(
+            f"{adapter.source} is an adapter for {config['task_type']}. Name a causal language model."
+        )
+    if option := next(filter(config.get, UNMERGEABLE_OPTIONS), None):
+        raise BadInput(
+            f"{adapter.source} uses {option}, which PEFT cannot merge into a model either. Train without it."
+        )
+    unsupported = [option for option in UNSUPPORTED_OPTIONS if config.get(option)]
+    if str(config.get("init_lora_weights")).lower() not in STARTS_THAT_KEEP_THE_BASE:
+        unsupported.append(f"init_lora_weights={config['init_lora_weights']}")
+    if unsupported:
+        raise BadInput(f"{adapter.source} uses {unsupported[0]}, which cannot be merged here. {REMEDY}")
+
+
+def scale_of(config: dict[str, Any], module: str, rank: int) -> float | None:
+    """What multiplies the product of a module's factors. None if the config gives no usable alpha."""
+    try:
+        patterns = (config.get("alpha_pattern") or {}).items()
+        alphas = [alpha for pattern, alpha in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module)]
+    except (AttributeError, re.error):
+        return None
+    alpha = alphas[0] if alphas else config.get("lora_alpha")
+    if not rank or not isinstance(alpha, int | float) or not abs(alpha) < 1e30:  # Also refuses NaN.
+        return None
+    return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+
+
+def targeted(config: dict[str, Any], modules: Iterable[str]) -> list[str]:
+    """Those that PEFT would give factors. A `target_modules` that is a pattern is not followed."""
+    targets, layers = _endings(config, "target_modules"), config.get("layers_to_transform")
+    excluded = _endings(config, "exclude_modules") + _endings(config, "modules_to_save")
+    if isinstance(config.get("exclude_modules"), str):
+        return []
+    numbers = [] if layers is None else layers if isinstance(layers, list) else [layers]
+    return [
+        module
+        for module in modules
+        if f".{module}".endswith(targets)
+        and not any(f"{ending}." in f".{module}." for ending in excluded)
+        and (not numbers or any(f".{number}." in module for number in numbers))
+    ]
+
+
+def _endings(config: dict[str, Any], key: str) -> tuple[str, ...]:
+    return tuple(f".{name}" for name in names) if isinstance(names := config.get(key), list) else ()
+
+
+def with_trained_positions(base: dict[str, Any], adapter: Repo) -> dict[str, Any]:
+    """The base's config, with the RoPE, context and window that the adapter was trained with."""
+    theirs, trained = _text_part(base), _text_part(adapter.trained_config)
+    for key in ("num_hidden_layers", "hidden_size"):
+        if key in theirs and trained.get(key, theirs[key]) != theirs[key]:
+            raise BadInput(
+                f"{adapter.source} was trained on another model: {key} is {trained[key]} in its config.json, "
+                f"and {theirs[key]} in its base's. Name the right one with base_model (--base)."
+            )
+    ours = dict(theirs)
+    if trained.keys() & set(ROPE_KEYS) and not _same_rope(theirs, trained):
+        ours = {key: value for key, value in ours.items() if key not in ("rope_parameters", "rope_scaling")}
+        if theta := _rope(theirs).get("rope_theta"):
+            ours["rope_theta"] = theta
+        ours |= {key: trained[key] for key in ROPE_KEYS if key in trained}
+    has_window = False not in (theirs.get("use_sliding_window"), trained.get("use_sliding_window"))
+    for key in ("max_position_embeddings", *(["sliding_window"] if has_window else [])):
+        if key in theirs and key in trained:
+            ours[key] = trained[key]
+    return ours if theirs is base else base | {"text_config": ours}
+
+
+def _text_part(config: dict[str, Any]) -> dict[str, Any]:
+    return inner if isinstance(inner := config.get("text_config"), dict) else config
+
+
+def _same_rope(base: dict[str, Any], trained: dict[str, Any]) -> bool:
+    """A value that only one of them states is a default, which another transformers wrote out."""
+    one, other = _rope(base), _rope(trained)
+    return all(one[key] == other[key] for key in one.keys() & other.keys())
+
+
+def _rope(config: dict[str, Any]) -> dict[str, Any]:
+    """The same for the spellings of transformers 4 and 5."""
+    stated = config.get("rope_parameters") or config.get("rope_scaling")
+    rope = dict(stated.get("full_attention", stated)) if isinstance(stated, dict) else {}
+    rope.setdefault("rope_type", rope.pop("type", "default"))
+    return ({"rope_theta": config["rope_theta"]} if "rope_theta" in config else {}) | rope

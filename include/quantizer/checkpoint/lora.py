@@ -1,0 +1,132 @@
+"""What each kind of trained tensor in an adapter does to the rows of a weight."""
+
+import contextlib
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from quantizer.checkpoint.weights import Merge, Weight, WeightReader
+from quantizer.floats import Floats, to_float32
+
+SMALLEST_LENGTH = 1e-30
+
+
+@dataclass(frozen=True)
+class Lora:
+    down: Weight
+    up: Weight
+    scale: float
+    transposed: bool  # The weight is [input, output], as embeddings are.
+
+    def merger(self) -> Merge:
+        left, right = values_of(self.up) * np.float32(self.scale), values_of(self.down)
+        if self.transposed:
+            left, right = right.T, left.T
+        return lambda values, rows: np.add(values, left[rows] @ right, out=values)
+
+
+@dataclass(frozen=True)
+class Dora:
+    """LoRA, after which each output has a learned length."""
+
+    lora: Lora
+    lengths: Weight
+    base: Weight
+
+    def merger(self) -> Merge:
+        add, lengths = self.lora.merger(), values_of(self.lengths).reshape(-1, 1)
+        if self.lora.transposed:
+            factors: Floats = lengths.T / np.maximum(self._column_lengths(add), SMALLEST_LENGTH)
+            return lambda values, rows: add(values, rows) * factors
+
+        def merge(values: Floats, rows: slice) -> Floats:
+            values = add(values, rows)
+            values *= lengths[rows] / np.maximum(
+                np.linalg.norm(values, axis=1, keepdims=True), SMALLEST_LENGTH
+            )
+            return values
+
+        return merge
+
+    def _column_lengths(self, add: Merge) -> Floats:
+        squares, row = np.zeros(self.base.shape[1]), 0
+        with contextlib.closing(WeightReader([self.base])) as reader:
+            for block in reader.blocks(self.base, 1 << 20):
+                merged = add(to_float32(block, self.base.dtype), slice(row, row + len(block)))
+                squares += np.square(merged).sum(axis=0)
+                row += len(block)
+        return np.sqrt(squares).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class ExpertsLora:
+    """One pair of factors for all of a layer's experts. Rows are counted through all experts' matrices."""
+
+    down: Weight  # [expert * rank, input]
+    up: Weight  # [output, rank * expert]
+    scale: float
+    transposed: bool
+    experts: int
+    first_row: int = 0
+
+    @property
+    def height(self) -> int:
+        return self.down.shape[1] if self.transposed else self.up.shape[0]
+
+    def starting_at(self, expert: int, row: int) -> "ExpertsLora":
+        return replace(self, first_row=expert * self.height + row)
+
+    def merger(self) -> Merge:
+        downs = _shared_values(self.down).reshape(self.experts, -1, self.down.shape[1])
+        ups = _shared_values(self.up).reshape(self.up.shape[0], -1, self.experts)
+
+        def merge(values: Floats, rows: slice) -> Floats:
+            done = 0
+            while done < len(values):
+                expert, row = divmod(self.first_row + rows.start + done, self.height)
+                left, right = ups[..., expert], downs[expert]
+                if self.transposed:
+                    left, right = right.T, left.T
+                left = left[row : row + len(values) - done] * np.float32(self.scale)
+                values[done : done + len(left)] += left @ right
+                done += len(left)
+            return values
+
+        return merge
+
+
+@dataclass(frozen=True)
+class AddedBias:
+    bias: Weight
+    scale: float
+
+    def merger(self) -> Merge:
+        added = values_of(self.bias).reshape(-1, 1) * np.float32(self.scale)
+        return lambda values, rows: values + added[rows]
+
+
+@dataclass(frozen=True)
+class TrainedTokens:
+    """PEFT calls these rows a delta, but they replace the embeddings' own."""
+
+    trained: Weight
+    tokens: tuple[int, ...]
+
+    def merger(self) -> Merge:
+        trained, tokens = values_of(self.trained), np.array(self.tokens)
+
+        def merge(values: Floats, rows: slice) -> Floats:
+            inside = (tokens >= rows.start) & (tokens < rows.stop)
+            values[tokens[inside] - rows.start] = trained[inside]
+            return values
+
+        return merge
+
+
+def values_of(weight: Weight) -> Floats:
+    return to_float32(weight.read(), weight.dtype)
+
+
+# Each expert's matrix needs the same two factors, and each thread works on another layer.
+_shared_values = lru_cache(maxsize=32)(values_of)

@@ -1,0 +1,67 @@
+"""Removing what a trainer's wrappers leave in a saved model: parts of names, and a critic's weights."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from quantizer.checkpoint.weights import Weight
+from quantizer.errors import BadInput
+
+# torch.compile, FSDP and activation checkpointing wrap any module. DDP, TRL and PEFT wrap the whole model.
+_ANYWHERE = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+_IN_FRONT = re.compile(r"^((module|pretrained_model|policy|base_model\.model)\.)+")
+_CRITIC = re.compile(r"(v_head|value_head|value_model)\.")
+_UNMERGED = re.compile(r".*\.(base_layer|modules_to_save|lora_[AB])\.")
+LEFT_OUT = "Left out: it was used only in training, and vLLM cannot load a model that has it."
+
+
+def bare_name(name: str) -> str:
+    return _IN_FRONT.sub("", _ANYWHERE.sub("", name))
+
+
+def is_critic(name: str) -> bool:
+    return bool(_CRITIC.match(name))
+
+
+def unwrapped(weights: dict[str, Weight], source: str) -> tuple[dict[str, Weight], dict[str, str]]:
+    """The language model's weights under their own names, and a note for each module that was left out."""
+    names = {name: bare_name(name) for name in weights}
+    if factor := next(filter(_UNMERGED.match, names.values()), None):
+        raise BadInput(
+            f"{source} is a PEFT model that was saved without merging its adapter (it has {factor}). "
+            "Save the result of `merge_and_unload`, or the adapter alone."
+        )
+    # transformers also loads a model that was saved without its head, such as an AutoModel.
+    prefix = "model." if "embed_tokens.weight" in names.values() else ""
+    kept: dict[str, Weight] = {}
+    notes = {}
+    for stored, name in names.items():
+        if is_critic(name):
+            notes[name.partition(".")[0]] = LEFT_OUT
+            continue
+        full = name if name.startswith("lm_head.") else prefix + name
+        if full in kept:
+            raise BadInput(
+                f"{source} holds {full} twice, as {kept[full].stored.name} and {stored}. Save the model again."
+            )
+        kept[full] = weights[stored] if full == stored else replace(weights[stored], name=full)
+    return kept, notes
+
+
+def unwrapped_config(config: dict[str, Any]) -> dict[str, Any]:
+    """FSDP2 swaps the model's class for one of its own, whose name is then saved."""
+    match config.get("architectures"):
+        case [str(name)] if name.startswith("FSDP"):
+            return config | {"architectures": [name.removeprefix("FSDP")]}
+    return config
+
+
+def require_gathered(weights: Iterable[Weight]) -> None:
+    for weight in weights:
+        if weight.shape == (0,) and weight.name.endswith((".weight", ".bias", "_A", "_B")):
+            raise BadInput(
+                f"{weight.stored.name} in {weight.repo.source} is empty: sharded training saved it without "
+                "gathering its parts. Save it again, with stage3_gather_16bit_weights_on_model_save under "
+                "DeepSpeed ZeRO-3, or a full state dict under FSDP."
+            )

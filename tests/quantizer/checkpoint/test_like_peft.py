@@ -1,0 +1,127 @@
+"""Adapters that PEFT itself wrote, with each option of its LoraConfig, against PEFT's own logits."""
+
+import dataclasses
+
+import peft
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, GPT2Config
+
+from quantizer.errors import BadInput
+from tests.quantizer.jobs import quantize
+from tests.support.models import tiny_adapter, tiny_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+TOKENS = torch.arange(24).reshape(1, -1)
+TABLES = ["embed_tokens", "lm_head"]
+EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
+# `family`, `tied` and `vocabulary` describe the model, and the rest is LoraConfig's.
+MERGED = [
+    {"target_modules": "all-linear", "exclude_modules": ["k_proj"], "lora_dropout": 0.1},
+    {"target_modules": r".*\.1\..*_proj", "use_rslora": True},
+    {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {r"^model\.layers\.0\..*down_proj": 3}},
+    {"layers_to_transform": [1], "layers_pattern": "layers"},
+    {"bias": "all", "family": "qwen2"},
+    {"bias": "lora_only", "lora_bias": True, "target_modules": ["q_proj"], "family": "qwen2"},
+    {"use_dora": True, "target_modules": ["q_proj", *TABLES]},
+    {"target_modules": TABLES, "vocabulary": 330},
+    {"target_modules": TABLES, "tied": True},
+    {"target_modules": ["q_proj", "embed_tokens"], "tied": True, "ensure_weight_tying": True},
+    {"modules_to_save": [*TABLES, "input_layernorm"], "vocabulary": 330},
+    {"modules_to_save": TABLES, "tied": True, "vocabulary": 330},
+    {"modules_to_save": ["embed_tokens"], "tied": True, "ensure_weight_tying": True, "family": "gemma2"},
+    {"trainable_token_indices": [3, 7], "tied": True},
+    {"trainable_token_indices": [3, 325], "tied": True, "vocabulary": 330},
+    {"trainable_token_indices": {"embed_tokens": [5], "lm_head": [9, 2]}},
+    {"target_modules": ["q_proj"], "target_parameters": EXPERTS, "family": "qwen3_moe"},
+    {"target_modules": ["gate", "w1", "w2", "w3"], "family": "mixtral"},
+    {"velora_config": {"num_groups": 4}},
+    {"monteclora_config": peft.MontecloraConfig()},
+    {"init_lora_weights": "eva", "eva_config": peft.EvaConfig()},
+    *({"init_lora_weights": start} for start in (False, "gaussian", "orthogonal", "mica", "nora")),
+]
+REFUSED = [
+    {"layer_replication": [[0, 2], [1, 2]]},
+    {"alora_invocation_tokens": [1]},
+    {"arrow_config": {"top_k": 1}},
+    {"use_qalora": True, "qalora_group_size": 8},
+    {"use_bdlora": {"nblocks": 2}},
+    {"kasa_config": {"beta": 1}},
+    {"init_lora_weights": "loftq", "loftq_config": {"loftq_bits": 4}},
+    {"init_lora_weights": "corda", "corda_config": {}},
+    {"init_lora_weights": "astra", "astra_config": {}},
+    {"init_lora_weights": "lora_ga", "lora_ga_config": {}},
+    *({"init_lora_weights": start} for start in ("olora", "pissa_niter_4")),
+]
+
+
+def trained(base, folder, vocabulary=None, **options):
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_pretrained(base)
+    if vocabulary:
+        model.resize_token_embeddings(vocabulary, mean_resizing=False)
+    defaults = {"task_type": "CAUSAL_LM", "r": 4, "lora_alpha": 8, "target_modules": ["q_proj", "down_proj"]}
+    model = peft.get_peft_model(model, peft.LoraConfig(**defaults | options)).eval()
+    for parameter in model.parameters():
+        if parameter.requires_grad:
+            parameter.data += torch.randn_like(parameter) / 20
+    model.save_pretrained(folder)
+    return model
+
+
+@torch.no_grad()
+def assert_like_peft(base, folder, **options):
+    model = trained(base, folder / "adapter", **options)
+    expected = model(TOKENS).logits
+
+    manifest = quantize(folder / "adapter", folder / "out", "none").manifest
+
+    actual = AutoModelForCausalLM.from_pretrained(folder / "out")(TOKENS).logits
+    torch.testing.assert_close(actual, expected, atol=2e-4, rtol=0)
+    assert "target_modules" not in manifest.notes
+    # PEFT's merge adds the factors of two tied matrices to both, which is not the model that was trained.
+    if not (model.config.tie_word_embeddings and "embed_tokens" in options.get("target_modules", ())):
+        torch.testing.assert_close(actual, model.merge_and_unload()(TOKENS).logits, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("options", MERGED, ids=",".join)
+def test_the_merged_model_predicts_what_peft_does(options, tmp_path):
+    options = dict(options)
+    family, tied = options.pop("family", "llama"), options.pop("tied", False)
+    base = tiny_model(tmp_path / "base", family, dtype="float32", tie_word_embeddings=tied)
+
+    assert_like_peft(base, tmp_path, **options)
+
+
+def test_factors_are_merged_into_experts_that_are_stored_stacked(tmp_path):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model(tmp_path / "split", "qwen3_moe", dtype="float32"))
+    model.save_pretrained(tmp_path / "base", save_original_format=False)
+
+    assert_like_peft(tmp_path / "base", tmp_path, target_modules=[], target_parameters=EXPERTS)
+
+
+def test_matrices_that_are_stored_transposed_are_merged_so(tmp_path):
+    config = GPT2Config(vocab_size=64, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "base")
+
+    assert_like_peft(
+        tmp_path / "base", tmp_path, target_modules=["c_attn"], fan_in_fan_out=True, use_dora=True
+    )
+
+
+@pytest.mark.parametrize("options", REFUSED, ids=",".join)
+def test_an_option_that_means_something_else_is_refused_by_name(options, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", tiny_model(tmp_path / "base"), **options)
+
+    with pytest.raises(BadInput, match=f"uses {next(iter(options))}"):
+        quantize(adapter, tmp_path / "out")
+
+
+def test_every_option_of_this_peft_is_covered():
+    options = {field.name for field in dataclasses.fields(peft.LoraConfig)}
+    general = {field.name for field in dataclasses.fields(peft.PeftConfig)}
+    elsewhere = {"r", "lora_alpha", "fan_in_fan_out"}
+    only_in_training = {"runtime_config", "megatron_config", "megatron_core"}
+
+    assert not options.difference(general, elsewhere, only_in_training, *MERGED, *REFUSED)

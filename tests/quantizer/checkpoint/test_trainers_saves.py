@@ -1,0 +1,117 @@
+"""Full checkpoints as trainers and mergers leave them."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from quantizer.errors import BadInput
+from quantizer.inspection import inspect_model
+from quantizer.manifest import artifact_key
+from quantizer.schemes import Scheme
+from tests.quantizer.jobs import audited, quantize
+from tests.support.models import tiny_adapter, tiny_model
+
+TEMPLATE = "additional_chat_templates/tool_use.jinja"
+VALUE_HEAD = {"v_head.summary.weight": np.ones((1, 128)), "v_head.summary.bias": np.ones(1)}
+
+
+def renamed(rename, more=()):
+    def edit(tensors):
+        changed = {rename(name): values for name, values in tensors.items()} | dict(more)
+        tensors.clear()
+        tensors.update(changed)
+
+    return edit
+
+
+def tensors_and_config(artifact):
+    return load_file(artifact / "model.safetensors"), (artifact / "config.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"edit": renamed("_orig_mod.{}".format)},
+        {"edit": renamed("module._orig_mod.{}".format)},
+        {"edit": renamed(lambda name: name.replace(".mlp.", "._checkpoint_wrapped_module.mlp."))},
+        {"edit": renamed(lambda name: name.removeprefix("model."))},
+        {"edit": renamed("pretrained_model.{}".format, VALUE_HEAD)},
+        {"edit": renamed("policy.{}".format, {"value_model.score.weight": np.ones((1, 128))})},
+        {"architectures": ["FSDPLlamaForCausalLM"]},
+    ],
+)
+def test_what_a_wrapper_left_is_not_in_the_artifact(options, tmp_path):
+    quantize(tiny_model(tmp_path / "plain", dtype="float32"), tmp_path / "clean")
+
+    quantize(tiny_model(tmp_path / "source", dtype="float32", **options), tmp_path / "out")
+
+    np.testing.assert_equal(tensors_and_config(tmp_path / "out"), tensors_and_config(tmp_path / "clean"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"edit": renamed(str, {"model.norm.weight": np.ones(0)})}, r"norm\.weight in \S+base is empty"),
+        (
+            {"edit": renamed(str, {"_orig_mod.lm_head.weight": np.ones(1)})},
+            r"base holds lm_head\.weight twice",
+        ),
+        (
+            {"edit": renamed(lambda name: "base_model.model." + name.replace("q_proj", "q_proj.base_layer"))},
+            "base is a PEFT model that was saved without merging",
+        ),
+        ({"layer_types": ["full_attention"] * 3}, "base has 3 layer_types for 2 layers"),
+    ],
+)
+def test_a_damaged_save_is_named_also_as_an_adapters_base(options, message, tmp_path):
+    base = tiny_model(tmp_path / "base", **options)
+
+    for source in (base, tiny_adapter(tmp_path / "adapter", base)):
+        with pytest.raises(BadInput, match=message):
+            inspect_model(str(source))
+
+
+def test_two_saves_in_one_folder_are_refused_but_a_leftover_index_is_not(tmp_path):
+    tiny_model(tiny_model(tmp_path), shards=2, seed=1)
+    with pytest.raises(BadInput, match=r"two saves: model\.safetensors, and model\.safetensors\.index\.json"):
+        inspect_model(str(tmp_path))
+
+    for shard in tmp_path.glob("model-*"):
+        shard.unlink()
+    assert inspect_model(str(tmp_path)).architecture == "LlamaForCausalLM"
+
+
+def add_template(folder):
+    (folder / TEMPLATE).parent.mkdir()
+    (folder / TEMPLATE).write_text("{{ tools }}")
+
+
+def test_named_chat_templates_are_copied_also_past_a_mirror_that_lacks_them(hub, place, tmp_path):
+    add_template(hub.repos["acme/tiny"])
+    pinned = {"revision": hub.commit("acme/tiny"), "mirror": f"{place}/mirror"}
+    before = quantize("acme/tiny", f"{place}/before", output_version=1, **pinned).manifest
+
+    quantize(
+        "acme/tiny", f"{place}/after", output_version=inspect_model("acme/tiny").output_version, **pinned
+    )
+
+    after = audited(f"{place}/after")
+    assert after.files.keys() - before.files.keys() == {TEMPLATE}
+    assert after.key != before.key == artifact_key(pinned["revision"], Scheme.W8A8)
+
+
+def test_a_folder_that_an_earlier_version_pinned_still_gives_that_versions_artifact(tmp_path):
+    source = tiny_model(tmp_path / "source", edit=renamed(str, VALUE_HEAD))
+    revision = inspect_model(str(source)).revision
+    add_template(source)
+
+    earlier = quantize(source, tmp_path / "earlier", revision=revision, output_version=1).manifest
+
+    assert earlier.key == artifact_key(revision, Scheme.W8A8)
+    assert quantize(source, tmp_path / "new").manifest.notes["v_head"].startswith("Left out")
+
+
+def test_a_model_that_no_fix_touches_keeps_its_key(hub, tmp_path):
+    assert quantize("acme/tiny", tmp_path / "out").manifest.key == artifact_key(
+        hub.commit("acme/tiny"), Scheme.W8A8
+    )

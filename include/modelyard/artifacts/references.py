@@ -32,8 +32,7 @@ def _one(submission_id: str, target: str) -> sa.ColumnElement[bool]:
 
 def placement(database: Database, submission_id: str, target: str) -> Placement:
     query = sa.select(*(references.c[field.name] for field in fields(Placement)))
-    with database.read() as connection:
-        row = connection.execute(query.where(_one(submission_id, target))).first()
+    row = database.first(query.where(_one(submission_id, target)))
     if row is None:
         raise BadInput(f"{submission_id} has no artifact for {target!r}. `modelyard add-target` builds one.")
     return Placement(*row)
@@ -51,23 +50,20 @@ def ready_targets(database: Database) -> set[tuple[str, str]]:
     query = sa.select(references.c.submission_id, references.c.target).where(
         references.c.ready_at.is_not(None), references.c.released_at.is_(None)
     )
-    with database.read() as connection:
-        return {(submission_id, target) for submission_id, target in connection.execute(query)}
+    return {(submission_id, target) for submission_id, target in database.rows(query)}
 
 
 def users(database: Database, root: str, folder: str) -> set[str]:
     """The submissions that ever had their artifact, or their source's mirror, in this folder of `root`."""
     of_artifact = sa.select(references.c.submission_id).filter_by(uri=f"{root}/{folder}")
     of_mirror = sa.select(submissions.c.submission_id).filter_by(revision=folder)
-    with database.read() as connection:
-        return set(connection.scalars(of_artifact.union(of_mirror)))
+    return set(database.scalars(of_artifact.union(of_mirror)))
 
 
 def unreleased(database: Database, submission_id: str) -> set[str]:
     """The artifacts that the submission has not released yet."""
     query = sa.select(references.c.uri).filter_by(submission_id=submission_id, released_at=None)
-    with database.read() as connection:
-        return set(connection.scalars(query))
+    return set(database.scalars(query))
 
 
 def is_needed(uri: str) -> sa.ColumnElement[bool]:
@@ -80,12 +76,11 @@ def needed_folders(database: Database, mirror_url: str) -> dict[str, set[str]]:
     """The artifacts and mirrors that are needed, by root. An artifact may be under an earlier `artifacts_url`."""
     query = sa.select(references.c.uri, submissions.c.revision).join_from(references, submissions)
     found = defaultdict(set)
-    with database.read() as connection:
-        for uri, revision in connection.execute(query.where(_NEEDS_FILES)):
-            root, _, folder = uri.rpartition("/")
-            found[root].add(folder)
-            if mirror_url:
-                found[mirror_url].add(revision)
+    for uri, revision in database.rows(query.where(_NEEDS_FILES)):
+        root, _, folder = uri.rpartition("/")
+        found[root].add(folder)
+        if mirror_url:
+            found[mirror_url].add(revision)
     return found
 
 

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
@@ -46,8 +47,21 @@ class Database:
 
     @cached_property
     def installation(self) -> str:
+        return str(self.scalar(sa.select(tables.installation.c.id)))
+
+    def rows(self, query: sa.Executable) -> list[Any]:
+        """For a read of one statement, like the next three."""
         with self.read() as connection:
-            return str(connection.scalar(sa.select(tables.installation.c.id)))
+            return list(connection.execute(query))
+
+    def first(self, query: sa.Executable) -> Any:
+        return next(iter(self.rows(query)), None)
+
+    def scalars(self, query: sa.Executable) -> list[Any]:
+        return [row[0] for row in self.rows(query)]
+
+    def scalar(self, query: sa.Executable) -> Any:
+        return next(iter(self.scalars(query)), None)
 
     @contextlib.contextmanager
     def read(self) -> Iterator[sa.Connection]:

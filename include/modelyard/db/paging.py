@@ -12,6 +12,4 @@ def read_page(
     database: Database, query: sa.Select[Any], limit: int | None, offset: int
 ) -> tuple[Sequence[Any], int]:
     count = sa.select(sa.func.count()).select_from(query.order_by(None).subquery())
-    with database.read() as connection:
-        rows = connection.execute(query.limit(limit).offset(offset)).all()
-        return rows, connection.execute(count).scalar_one()
+    return database.rows(query.limit(limit).offset(offset)), database.scalar(count)

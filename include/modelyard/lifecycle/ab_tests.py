@@ -44,8 +44,7 @@ class AbTestPage:
 def queue(database: Database) -> list[StoredAbTest]:
     """Those that wait or run, oldest first."""
     query = _TESTS.where(ab_tests.c.state != "ended").order_by(ab_tests.c.id)
-    with database.read() as connection:
-        return [StoredAbTest(*row) for row in connection.execute(query)]
+    return [StoredAbTest(*row) for row in database.rows(query)]
 
 
 def page(

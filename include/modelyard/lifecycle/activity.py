@@ -55,8 +55,7 @@ def models(database: Database) -> dict[str, Model]:
 def note_chat(database: Database, submission_id: str) -> None:
     """Writes about once a minute for each model, so that chat does not load the database."""
     this = _columns.submission_id == submission_id
-    with database.read() as connection:
-        last = connection.scalar(sa.select(_columns.last_chat_at).where(this))
+    last = database.scalar(sa.select(_columns.last_chat_at).where(this))
     if last and now() - last < _CHAT_RESOLUTION:
         return
     try:

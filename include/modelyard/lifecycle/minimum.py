@@ -35,9 +35,8 @@ def open_to_users(database: Database, minimum: float | None) -> list[str]:
     """The ids that users may chat with: protected models first, and then the newest."""
     columns = submissions.c
     query = sa.select(columns.submission_id, columns.family_friendly_score).where(columns.status.in_(SERVING))
-    with database.read() as connection:
-        rows = connection.execute(query.order_by(columns.status.desc(), columns.timestamp.desc()))
-        return [submission_id for submission_id, score in rows if not shortfall(score, minimum)]
+    rows = database.rows(query.order_by(columns.status.desc(), columns.timestamp.desc()))
+    return [submission_id for submission_id, score in rows if not shortfall(score, minimum)]
 
 
 def notify(database: Database, submission_id: str, minimum: float | None) -> None:

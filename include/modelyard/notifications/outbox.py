@@ -31,9 +31,8 @@ def set_notifiers(database: Database, keys: Sequence[str]) -> None:
     One that replaces another takes over its queue, so that correcting a broken entry loses nothing.
     """
     query = sa.select(notifiers.c.key).order_by(notifiers.c.id)
-    with database.read() as connection:
-        if set(connection.scalars(query)) == set(keys):
-            return
+    if set(database.scalars(query)) == set(keys):
+        return
     with database.write(lock=_LOCK) as connection:
         known = connection.scalars(query).all()
         removed = [key for key in known if key not in keys]
@@ -74,8 +73,7 @@ def mark_failed(database: Database, unsent: Unsent, error: str) -> None:
 def errors(database: Database) -> dict[str, str]:
     """By the notifier's key: why an event that it has yet to receive could not be sent."""
     query = sa.select(notifiers.c.key, unsent_events.c.error).join(unsent_events)
-    with database.read() as connection:
-        return dict(connection.execute(query.where(unsent_events.c.error.is_not(None))).all())
+    return dict(database.rows(query.where(unsent_events.c.error.is_not(None))))
 
 
 def _row_of(unsent: Unsent) -> sa.ColumnElement[bool]:

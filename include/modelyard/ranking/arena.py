@@ -42,8 +42,7 @@ def contenders(database: Database, minimum: float | None) -> list[Contender]:
     columns = submissions.c
     query = sa.select(columns.submission_id, columns.num_battles, columns.celo_rating, columns.rating_group)
     query = query.add_columns(columns.family_friendly_score).where(columns.status.in_(SERVING))
-    with database.read() as connection:
-        serving = connection.execute(query).all()
+    serving = database.rows(query)
     found = [Contender(*fields) for *fields, score in serving if meets_minimum(score, minimum)]
     if len(found) < 2 <= len(serving):
         raise TooFewModels(

@@ -86,8 +86,8 @@ def add_judged(database: Database, battle: Battle, judge: str, settings: RatingS
             store(connection, [battle], Source.JUDGE, judge, settings)
 
 
-def stored_keys(connection: sa.Connection, keys: Iterable[str | None]) -> set[str]:
-    return set(connection.scalars(sa.select(battles.c.key).where(battles.c.key.in_(list(keys)))))
+def stored_keys(within: Database | sa.Connection, keys: Iterable[str | None]) -> set[str]:
+    return set(within.scalars(sa.select(battles.c.key).where(battles.c.key.in_(list(keys)))))
 
 
 def batches(found: Iterable[Battle]) -> Iterator[list[Battle]]:
@@ -152,11 +152,9 @@ def list_battles(database: Database, *, limit: int, before: int | None = None) -
     """Newest first. `before` is the `id` at which the last page ended."""
     query = sa.select(*(column for column in battles.c if column.name not in _INTERNAL))
     query = query if before is None else query.where(battles.c.id < before)
-    with database.read() as connection:
-        rows = connection.execute(query.order_by(battles.c.id.desc()).limit(limit))
-        return [row._asdict() | {"model_labelled": row.source == Source.JUDGE} for row in rows]
+    rows = database.rows(query.order_by(battles.c.id.desc()).limit(limit))
+    return [row._asdict() | {"model_labelled": row.source == Source.JUDGE} for row in rows]
 
 
 def submission_ids(database: Database) -> set[str]:
-    with database.read() as connection:
-        return set(connection.scalars(sa.select(submissions.c.submission_id)))
+    return set(database.scalars(sa.select(submissions.c.submission_id)))

@@ -43,8 +43,7 @@ async def judge_battles(
     """Run `judge.battles` battles, and count how they ended. A retry of `run` does only the rest."""
     conversations = load_conversations(judge.conversations).conversations
     keys = [f"{Source.JUDGE}:{run}:{number}" for number in range(judge.battles)]
-    with database.read() as connection:
-        done = stored_keys(connection, keys)
+    done = stored_keys(database, keys)
     waiting = (key for key in keys if key not in done)
     counts, streak = Counter(decided=len(done), failed=0), list[ModelyardError]()
 

@@ -25,8 +25,7 @@ def forget(database: Database, task: TaskRun) -> None:
 
 def of_run(database: Database, task: TaskRun) -> Any:
     """The stage's result, if it was the task's run that stored it."""
-    with database.read() as connection:
-        return connection.scalar(sa.select(results.c.value).filter_by(**run_columns(task), stage=task.stage))
+    return database.scalar(sa.select(results.c.value).filter_by(**run_columns(task), stage=task.stage))
 
 
 def latest(connection: sa.Connection, submission_id: str) -> dict[str, Any]:

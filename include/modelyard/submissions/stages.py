@@ -88,29 +88,25 @@ def _close(connection: sa.Connection, which: sa.ColumnElement[bool], error: str)
 def errors(database: Database, submission_id: str, run: Run) -> dict[str, str]:
     """The cause for each stage whose last try failed, in the order in which they ran."""
     query = sa.select(stages.c.stage, stages.c.error).where(in_run(stages, submission_id, run))
-    with database.read() as connection:
-        last = dict(connection.execute(query.order_by(stages.c.started_at)).all())
+    last = dict(database.rows(query.order_by(stages.c.started_at)))
     return {stage: error for stage, error in last.items() if error}
 
 
 def succeeded(database: Database, submission_id: str, run: Run) -> set[str]:
     """The stages whose last try in this run succeeded."""
     query = sa.select(stages.c.stage, stages.c.state).where(in_run(stages, submission_id, run))
-    with database.read() as connection:
-        last = dict(connection.execute(query.order_by(stages.c.attempt)).all())
+    last = dict(database.rows(query.order_by(stages.c.attempt)))
     return {stage for stage, state in last.items() if state == "success"}
 
 
 def under_way(database: Database) -> list[TaskRun]:
-    with database.read() as connection:
-        rows = connection.execute(stages.select().filter_by(state="running")).all()
+    rows = database.rows(stages.select().filter_by(state="running"))
     return [TaskRun(row.submission_id, Run(row.dag_id, row.run_id), row.stage, row.attempt) for row in rows]
 
 
 def last_activity(database: Database, submission_id: str, run: Run) -> datetime | None:
     latest = sa.func.max(sa.func.coalesce(stages.c.ended_at, stages.c.started_at))
-    with database.read() as connection:
-        found: datetime | None = connection.scalar(
-            sa.select(latest).where(in_run(stages, submission_id, run))
-        )
+    found: datetime | None = database.scalar(
+        sa.select(latest).where(in_run(stages, submission_id, run))
+    )
     return found

@@ -23,11 +23,6 @@ def _of_task(job: TaskRun) -> sa.ColumnElement[bool]:
     return in_run(profiles, job.submission_id, job.run) & (profiles.c.target == job.target)
 
 
-def _read(database: Database, query: sa.Select[Any]) -> Any:
-    with database.read() as connection:
-        return connection.scalar(query)
-
-
 def begin(database: Database, job: TaskRun, engine: str | None, gpu_counts: dict[str, int]) -> list[Level]:
     """Return the levels that an earlier try finished."""
     with database.write(lock=job.submission_id) as connection:
@@ -75,36 +70,34 @@ def complete(
 
 
 def is_complete(database: Database, job: TaskRun) -> bool:
-    return bool(_read(database, sa.select(sa.exists().where(_of_task(job), _COMPLETE))))
+    return bool(database.scalar(sa.select(sa.exists().where(_of_task(job), _COMPLETE))))
 
 
 def gpu_counts(database: Database, job: TaskRun) -> dict[str, int]:
-    return dict(_read(database, sa.select(profiles.c.gpu_counts).where(_of_task(job))))
+    return dict(database.scalar(sa.select(profiles.c.gpu_counts).where(_of_task(job))))
 
 
 def metrics(database: Database, job: TaskRun) -> dict[str, Any]:
-    result = _read(database, sa.select(profiles.c.result).where(_of_task(job)))
+    result = database.scalar(sa.select(profiles.c.result).where(_of_task(job)))
     return {name: result[name] for name in _HEADLINE}
 
 
 def previous(database: Database, job: TaskRun) -> Profile | None:
     same = (profiles.c.submission_id == job.submission_id) & (profiles.c.target == job.target)
     query = sa.select(profiles.c.result).where(same, _COMPLETE, ~_of_task(job))
-    result = _read(database, query.order_by(profiles.c.completed_at.desc()).limit(1))
+    result = database.scalar(query.order_by(profiles.c.completed_at.desc()).limit(1))
     return Profile(**result) if result else None
 
 
 def last_profiled(database: Database) -> dict[tuple[str, str], datetime]:
     keys = (profiles.c.submission_id, profiles.c.target)
     query = sa.select(*keys, sa.func.max(profiles.c.completed_at)).where(_COMPLETE).group_by(*keys)
-    with database.read() as connection:
-        return {(submission_id, target): at for submission_id, target, at in connection.execute(query)}
+    return {(submission_id, target): at for submission_id, target, at in database.rows(query)}
 
 
 def regressions(database: Database, run: Run) -> list[str]:
     query = sa.select(profiles.c.submission_id, profiles.c.target, profiles.c.comparison).where(
         profiles.c.dag_id == run.dag_id, profiles.c.run_id == run.run_id, profiles.c.comparison.is_not(None)
     )
-    with database.read() as connection:
-        rows = connection.execute(query.order_by(profiles.c.id)).all()
+    rows = database.rows(query.order_by(profiles.c.id))
     return [f"{who} on {target}: {found['summary']}" for who, target, found in rows if found["regressed"]]

@@ -19,6 +19,5 @@ def has_passed(database: Database, job: TaskRun) -> bool:
     query = (
         sa.select(stress_rounds.c.result).filter_by(**run_columns(job)).order_by(stress_rounds.c.id.desc())
     )
-    with database.read() as connection:
-        newest = connection.scalar(query.limit(1))
+    newest = database.scalar(query.limit(1))
     return bool(newest and newest["passed"])

@@ -22,11 +22,10 @@ def for_json(database: Database, key: str, given: Submission) -> str:
     query = sa.select(submissions.c.submission_id).where(
         stored.startswith(f"{key}/"), ~stored.startswith(ours)
     )
-    with database.read() as connection:
-        if other := connection.scalar(query.limit(1)):
-            raise BadInput(
-                f"The idempotency key was used for a different submission, {other}. Choose another."
-            )
+    if other := database.scalar(query.limit(1)):
+        raise BadInput(
+            f"The idempotency key was used for a different submission, {other}. Choose another."
+        )
     return ours
 
 

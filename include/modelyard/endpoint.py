@@ -45,9 +45,8 @@ def is_loopback(host: str) -> bool:
 
 
 def _variable_name(name: str) -> str:
-    if (
-        name and not name.isidentifier()
-    ):  # Not shown in the error: a common mistake is to write the key itself here.
+    # Not shown in the error: a common mistake is to write the key itself here.
+    if name and not name.isidentifier():
         raise ValueError("should be the name of the variable that holds the key, such as JUDGE_KEY.")
     return name
 

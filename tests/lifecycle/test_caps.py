@@ -59,7 +59,7 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(each_datab
     serving, second, first = scenario.deployed(), submitted(installation), submitted(installation)
     elsewhere = submitted(installation, targets=["l40s", "cpu"])
     assert [
-        bool(gpu_queue.obstacle(installation.database, each, installation.settings))
+        bool(gpu_queue.ask_for_gpus(installation.database, each, installation.settings))
         for each in (first, second, elsewhere)
     ] == [
         True,
@@ -71,7 +71,7 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(each_datab
     age(installation, 72)
     assert scenario.run_lifecycle() == [("deactivate", serving)]
     assert [
-        bool(gpu_queue.obstacle(installation.database, each, installation.settings))
+        bool(gpu_queue.ask_for_gpus(installation.database, each, installation.settings))
         for each in (second, first, second)
     ] == [
         True,
@@ -83,7 +83,7 @@ def test_submissions_get_their_turns_in_the_order_in_which_they_asked(each_datab
     for action in (Action.CANCEL, Action.REDEPLOY):
         operations.request(installation, action, first)
     assert [
-        bool(gpu_queue.obstacle(installation.database, each, installation.settings))
+        bool(gpu_queue.ask_for_gpus(installation.database, each, installation.settings))
         for each in (first, second)
     ] == [True, False]
 
@@ -95,7 +95,7 @@ def test_submissions_that_ask_at_once_stay_within_the_cap(each_database):
         assert (
             list(
                 pool.map(
-                    lambda each: gpu_queue.obstacle(
+                    lambda each: gpu_queue.ask_for_gpus(
                         each_database.database, each, each_database.installation.settings
                     ),
                     waiting,
@@ -110,7 +110,7 @@ def test_replicas_and_the_reward_model_count(tmp_path):
         tmp_path, pools={"cpu": {"replicas": 2}}, lifecycle={"caps": {"cpu": {"gpus": 6}}}
     )
     three = [submitted(installation, reward_model=str(tmp_path / "models/classifier")) for _ in range(3)]
-    causes = [gpu_queue.obstacle(installation.database, each, installation.settings) for each in three]
+    causes = [gpu_queue.ask_for_gpus(installation.database, each, installation.settings) for each in three]
     assert causes == [None, None, "Waiting for 2 of cpu's GPUs: 5 of 6 are serving."]
 
 

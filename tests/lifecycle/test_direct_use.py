@@ -3,7 +3,7 @@
 import pytest
 
 from modelyard.db import tables
-from modelyard.lifecycle import direct_use, operations, scheduled_pass
+from modelyard.lifecycle import direct_use, protections, scheduled_pass
 from modelyard.lifecycle.requests import ProtectionRequest
 from modelyard.pipeline.finish import finish
 from modelyard.submissions import stages, submissions
@@ -51,10 +51,10 @@ def test_idle_hours_count_from_the_last_sign_of_a_request(scenario, model, repli
 
 
 def test_use_while_it_was_protected_does_not_count_again_afterwards(scenario, model):
-    operations.protect(scenario.installation, model, ProtectionRequest())
+    protections.protect(scenario.database, model, ProtectionRequest())
     scenario.set_replicas(model, Replica(finished=41, started=1))
     assert after(scenario, 1) == []
-    operations.unprotect(scenario.installation, model)
+    protections.unprotect(scenario.database, model)
     assert after(scenario, 72) == ["deactivate"]
 
 

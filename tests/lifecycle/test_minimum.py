@@ -166,7 +166,7 @@ def test_a_new_low_score_deactivates_a_protected_model_unless_a_name_points_at_i
 def test_redeploying_an_unsafe_model_fails_and_no_user_reaches_it_meanwhile(models):
     model = models.scored(None)
     models.score_as_unsafe(job_for(model))
-    run = operations.request(models.installation, Action.REDEPLOY, model).order.run
+    run = operations.request(models.installation, Action.REDEPLOY, model).next_run.run
     models.deploy(model)
 
     assert models.chat(model).status_code == 409

@@ -6,7 +6,7 @@ import pytest
 
 from modelyard.db.tables import now
 from modelyard.errors import ModelyardError
-from modelyard.lifecycle import ab_tests, activity, operations, scheduled_pass, stopping
+from modelyard.lifecycle import ab_tests, activity, operations, protections, scheduled_pass, stopping
 from modelyard.lifecycle.requests import AbTest, Action, ProtectionRequest
 from modelyard.orchestration.standalone.run import stop_local_models
 from modelyard.ranking.settings import RatingSettings
@@ -31,9 +31,8 @@ def winner_and_loser(scenario):
 
 
 def add_test(scenario, name, *ids, hours=10, deactivate=()):
-    scheduled_pass.add_test(
-        scenario.installation, AbTest(name=name, submissions=ids, hours=hours, deactivate=deactivate)
-    )
+    test = AbTest(name=name, submissions=ids, hours=hours, deactivate=deactivate)
+    ab_tests.add(scenario.database, test, scenario.installation.settings)
 
 
 def test_a_pass_rates_and_then_takes_the_loser_off_its_gpu_but_keeps_its_files(scenario):
@@ -57,10 +56,10 @@ def test_a_model_below_the_safety_minimum_goes_once_nothing_protects_it(tmp_path
     low, enough, _unscored = (scenario.deployed() for _ in range(3))
     for model, score in ((low, 0.89), (enough, 0.9)):
         submissions.update(scenario.database, model, family_friendly_score=score)
-    operations.protect(scenario.installation, low, ProtectionRequest())
+    protections.protect(scenario.database, low, ProtectionRequest())
     assert scenario.run_lifecycle() == []
 
-    operations.unprotect(scenario.installation, low)
+    protections.unprotect(scenario.database, low)
     assert scenario.run_lifecycle() == [("deactivate", low)]
     assert "0.890 is below the minimum of 0.9" in scenario.record(low)["status_reason"]
 
@@ -98,7 +97,7 @@ def test_a_battle_keeps_a_model_from_being_idle(scenario):
 def test_protecting_a_model_after_the_decision_wins(each_database):
     _, loser = winner_and_loser(each_database)
     planned = scheduled_pass.plan(each_database.installation, dry_run=False)
-    operations.protect(each_database.installation, loser, ProtectionRequest())
+    protections.protect(each_database.database, loser, ProtectionRequest())
     assert len(planned.steps) == 1
     assert scheduled_pass.carry_out(each_database.installation, planned) == []
     assert loser in each_database.served()
@@ -107,7 +106,7 @@ def test_protecting_a_model_after_the_decision_wins(each_database):
 def test_a_protection_that_meets_a_pass_either_succeeds_or_is_refused(each_database):
     def protected(submission_id):
         try:
-            return operations.protect(each_database.installation, submission_id, ProtectionRequest()).changed
+            return protections.protect(each_database.database, submission_id, ProtectionRequest())
         except WrongStatus:
             return False
 
@@ -135,8 +134,8 @@ def test_a_model_that_was_redeployed_after_the_decision_is_not_torn_down(scenari
 def test_a_protection_ends_at_its_time_unless_it_was_just_extended(scenario):
     ending, extended = scenario.deployed(), scenario.deployed()
     for each in (ending, extended):
-        operations.protect(
-            scenario.installation,
+        protections.protect(
+            scenario.database,
             each,
             ProtectionRequest(reason="A demo.", until=now() + timedelta(hours=100)),
         )
@@ -144,7 +143,7 @@ def test_a_protection_ends_at_its_time_unless_it_was_just_extended(scenario):
     assert scenario.run_lifecycle() == []
     age(scenario.installation, 1)
     planned = scheduled_pass.plan(scenario.installation, dry_run=False)
-    operations.protect(scenario.installation, extended, ProtectionRequest())
+    protections.protect(scenario.database, extended, ProtectionRequest())
     scheduled_pass.carry_out(scenario.installation, planned)
     assert scenario.statuses(ending, extended) == ["deployed", "protected"]
     assert scenario.record(extended)["protections"] == [
@@ -155,7 +154,7 @@ def test_a_protection_ends_at_its_time_unless_it_was_just_extended(scenario):
 
 def test_a_protection_outlasts_down_keeps_the_files_and_applies_after_a_redeploy(scenario):
     model = scenario.deployed()
-    operations.protect(scenario.installation, model, ProtectionRequest())
+    protections.protect(scenario.database, model, ProtectionRequest())
     stop_local_models(scenario.installation)
     age(scenario.installation, 1000)
     assert scenario.run_lifecycle() == []
@@ -242,7 +241,7 @@ def test_a_model_in_two_tests_is_protected_until_both_have_ended(each_database):
     add_test(scenario, "long", shared, other, hours=20)
     with pytest.raises(WrongStatus, match="ab-test end long` and `modelyard ab-test end short"):
         operations.request(scenario.installation, Action.DEACTIVATE, shared)
-    assert not operations.unprotect(scenario.installation, shared).changed
+    assert not protections.unprotect(scenario.database, shared)
 
     age(scenario.installation, 10)
     assert scenario.run_lifecycle() == [("end_test", "short")]

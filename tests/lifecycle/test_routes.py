@@ -15,7 +15,7 @@ from tests.support.installations import submitted
 
 @dataclass
 class RecordedRuns:
-    orders: list = field(default_factory=list)
+    requests: list = field(default_factory=list)
     paused: bool = False
     broken: bool = False
 
@@ -23,16 +23,16 @@ class RecordedRuns:
         if self.paused:
             raise WrongStatus(f"{dag_id} is paused.")
 
-    def under_way(self, order):
-        return next((each.run for each in self.orders if each.work == order.work), None)
+    def under_way(self, request):
+        return next((each.run for each in self.requests if each.work == request.work), None)
 
     def knows(self, run):
-        return run in [each.run for each in self.orders]
+        return run in [each.run for each in self.requests]
 
-    def start(self, order):
+    def start(self, request):
         if self.broken:
             raise ModelyardError("Airflow did not start it.")
-        self.orders.append(order)
+        self.requests.append(request)
 
 
 @pytest.fixture
@@ -61,12 +61,12 @@ def test_each_request_changes_the_record_at_once_and_a_repeat_starts_nothing(htt
         ("cancel", {}, "failed", True),
         ("teardown", {}, "torndown", True),
     ]:
-        started = len(runs.orders)
+        started = len(runs.requests)
         first, again = (post(http, model, action, **body).json() for _ in range(2))
         assert (first["status"], first["changed"], again["changed"]) == (status, True, False)
         assert first["status_history"] == again["status_history"]
-        assert [order.conf["action"] for order in runs.orders[started:]] == [action] * starts_a_run
-        assert first["run"] == (vars(runs.orders[-1].run) if starts_a_run else None)
+        assert [request.conf["action"] for request in runs.requests[started:]] == [action] * starts_a_run
+        assert first["run"] == (vars(runs.requests[-1].run) if starts_a_run else None)
 
 
 @pytest.mark.parametrize("action", ["redeploy", "resubmit"])
@@ -74,11 +74,11 @@ def test_a_repeat_names_the_first_run_until_the_model_is_deployed(http, runs, sc
     model = scenario.deployed()
     stopping.deactivate(scenario.installation, model, "Stopped.")
     first, again = (post(http, model, action).json() for _ in range(2))
-    assert again["run"] == first["run"] == vars(runs.orders[0].run)
+    assert again["run"] == first["run"] == vars(runs.requests[0].run)
 
     scenario.deploy(first["submission_id"])
     assert post(http, model, action).json()["run"] is None
-    assert len(runs.orders) == 1
+    assert len(runs.requests) == 1
 
 
 def test_a_repeat_names_no_run_that_this_airflow_does_not_have(http, scenario):
@@ -98,7 +98,7 @@ def test_resubmitting_gives_one_new_version_of_the_same(http, runs, scenario):
     assert first["submission_id"] == "models-tiny_v2"
     for name in ("model_name", "revision", "formatter", "generation_params", "quantization", "targets"):
         assert first[name] == scenario.record(model)[name]
-    assert [order.run.dag_id for order in runs.orders[1:]] == ["modelyard_submit"]
+    assert [request.run.dag_id for request in runs.requests[1:]] == ["modelyard_submit"]
 
 
 def test_a_request_that_airflow_cannot_follow_leaves_nothing_pending(http, runs, scenario):
@@ -137,7 +137,7 @@ def test_names_and_tests_protect_and_release_their_models(http, runs, scenario):
     ends = [http.post("/api/ab-tests/t/end").json() for _ in range(2)]
 
     assert [(end["changed"], end["deactivated"]) for end in ends] == [(True, [second]), (False, [])]
-    assert [(order.conf["action"], order.conf["submission_id"]) for order in runs.orders] == [
+    assert [(request.conf["action"], request.conf["submission_id"]) for request in runs.requests] == [
         ("deactivate", second)
     ]
     assert http.get("/api/ab-tests").json()["ab_tests"][0].items() >= test.items()

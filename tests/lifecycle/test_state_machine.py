@@ -13,7 +13,16 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from modelyard.db import tables
 from modelyard.db.tables import now
 from modelyard.errors import BadInput, NonRetryableError
-from modelyard.lifecycle import ab_tests, activity, gpu_queue, names, operations, scheduled_pass, stopping
+from modelyard.lifecycle import (
+    ab_tests,
+    activity,
+    gpu_queue,
+    names,
+    operations,
+    protections,
+    scheduled_pass,
+    stopping,
+)
 from modelyard.lifecycle.requests import AbTest, Action, ProtectionRequest
 from tests.lifecycle.scenario import Scenario, age
 from tests.support.installations import quick_installation, submitted
@@ -72,7 +81,7 @@ class Lifecycle(RuleBasedStateMachine):
     def deploy(self, submission_id):
         if self.scenario.statuses(submission_id) == ["pending"]:
             try:
-                if not gpu_queue.obstacle(
+                if not gpu_queue.ask_for_gpus(
                     self.installation.database, submission_id, self.installation.settings
                 ):
                     self.scenario.deploy(submission_id)
@@ -82,7 +91,7 @@ class Lifecycle(RuleBasedStateMachine):
     @rule(submission_id=ids, action=st.sampled_from(sorted(set(Action) - {Action.ADD_TARGET})))
     def ask(self, submission_id, action):
         def command():
-            if operations.request(self.installation, action, submission_id).order:
+            if operations.request(self.installation, action, submission_id).next_run:
                 stopping.clean_up(self.installation, submission_id)
 
         self.twice(command)
@@ -90,11 +99,11 @@ class Lifecycle(RuleBasedStateMachine):
     @rule(submission_id=ids, with_an_end=st.booleans())
     def protect(self, submission_id, with_an_end):
         request = ProtectionRequest(until=now().timestamp() + 3600 if with_an_end else None)
-        self.twice(lambda: operations.protect(self.installation, submission_id, request))
+        self.twice(lambda: protections.protect(self.database, submission_id, request))
 
     @rule(submission_id=ids)
     def unprotect(self, submission_id):
-        self.twice(lambda: operations.unprotect(self.installation, submission_id))
+        self.twice(lambda: protections.unprotect(self.database, submission_id))
 
     @rule(name=few_names, submission_id=ids)
     def promote(self, name, submission_id):
@@ -115,12 +124,14 @@ class Lifecycle(RuleBasedStateMachine):
     )
     def add_test(self, name, pair, stops):
         test = AbTest(name=name, submissions=pair, hours=50, deactivate=pair[:stops])
-        self.twice(lambda: scheduled_pass.add_test(self.installation, test))
+        self.twice(lambda: ab_tests.add(self.database, test, self.installation.settings))
 
     @rule(name=st.sampled_from("abc"))
     def end_test(self, name):
         def command():
-            for submission_id in scheduled_pass.end_test(self.installation, name).deactivated:
+            for submission_id in ab_tests.end_by_hand(
+                self.database, name, self.installation.settings
+            ).deactivated:
                 stopping.clean_up(self.installation, submission_id)
 
         self.twice(command)

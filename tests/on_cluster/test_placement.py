@@ -1,6 +1,6 @@
 import pytest
 
-from modelyard.platforms.kubernetes.diagnosis import Outlook, condition, diagnose
+from modelyard.platforms.kubernetes.diagnosis import Severity, condition, diagnose
 from tests.platforms.kubernetes.builders import OWNER, quantizer, service_spec
 from tests.support.servers import wait_for
 
@@ -33,10 +33,10 @@ def test_a_pools_pods_wait_with_a_reason_until_a_node_of_that_pool_has_gpus(node
     serving.create(spec)
 
     wait_for(lambda: condition(pod(), "PodScheduled"), "the scheduler's verdict")
-    trouble = diagnose(pod())
-    assert trouble.outlook == Outlook.WAITING
-    assert f"unschedulable: no node of the pool {target}" in trouble.message
-    assert all(f"{key}={value}" in trouble.message for key, value in pool.node_selector.items())
+    problem = diagnose(pod())
+    assert problem.severity == Severity.WAITING
+    assert f"unschedulable: no node of the pool {target}" in problem.message
+    assert all(f"{key}={value}" in problem.message for key, value in pool.node_selector.items())
     wait_for(
         lambda: f"no node of the pool {target}" in serving.status(spec.name).detail, "the service's reason"
     )

@@ -14,7 +14,7 @@ from modelyard.cli.stages import StageReporter
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
 from modelyard.lifecycle import scheduled_pass, stopping
-from modelyard.lifecycle.operations import Order
+from modelyard.lifecycle.operations import RunRequest
 from modelyard.lifecycle.requests import BUILDING, OPERATE_DAG, RESUBMIT
 from modelyard.orchestration.rest_client import json_of, raise_for_refusal
 from modelyard.orchestration.standalone.environment import require_airflow
@@ -29,22 +29,22 @@ class _DeferredRuns:
 
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
-        self.deferred: list[Order] = []
+        self.deferred: list[RunRequest] = []
 
     def require(self, dag_id: str) -> None:
         pass
 
-    def under_way(self, order: Order) -> Run | None:
+    def under_way(self, request: RunRequest) -> Run | None:
         return None
 
     def knows(self, run: Run) -> bool:
         return False
 
-    def start(self, order: Order) -> None:
-        if order.conf.get("action", RESUBMIT) in BUILDING:
-            self.deferred.append(order)
+    def start(self, request: RunRequest) -> None:
+        if request.conf.get("action", RESUBMIT) in BUILDING:
+            self.deferred.append(request)
         else:
-            stopping.clean_up(self._installation, order.conf["submission_id"])
+            stopping.clean_up(self._installation, request.conf["submission_id"])
 
 
 class InProcessApi(Api):
@@ -70,7 +70,7 @@ class InProcessApi(Api):
     def operate(
         self, action: str, submission_id: str, body: Any, *, wait: bool
     ) -> tuple[OperationResult, RunEnd | None]:
-        from modelyard.orchestration.standalone.operate import carry_out
+        from modelyard.orchestration.standalone.operate import run_operation
         from modelyard.orchestration.standalone.run import log_path
 
         if action in BUILDING:
@@ -81,11 +81,11 @@ class InProcessApi(Api):
             if not result.changed:  # No reaper runs here, so a repeat finishes what a crash left.
                 stopping.clean_up(self._installation, submission_id)
             return result, None
-        order = self._runs.deferred.pop()
-        operation = order.conf if order.run.dag_id == OPERATE_DAG else None
+        request = self._runs.deferred.pop()
+        operation = request.conf if request.run.dag_id == OPERATE_DAG else None
         try:
             with on_stop_signals(signal.default_int_handler), StageReporter() as reporter:
-                green = carry_out(self._installation, submission_id, operation, reporter.update)
+                green = run_operation(self._installation, submission_id, operation, reporter.update)
         except KeyboardInterrupt:
             raise ModelyardError(f"Cancelled {action}, and stopped all that it started.") from None
         return self.with_new_record(result), RunEnd(green, str(log_path(self._installation, submission_id)))

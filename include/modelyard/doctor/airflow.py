@@ -37,10 +37,10 @@ def _check_installation(airflow: Airflow) -> Finding:
 
 def _check_pools(airflow: Airflow, wanted: dict[str, int]) -> Finding:
     found = {name: airflow.request("GET", f"/api/v2/pools/{name}", none_on=(404,)) for name in wanted}
-    if closed := [name for name, pool in found.items() if not (pool and pool["slots"])]:
-        detail = f"Tasks would wait for ever in {', '.join(closed)}: missing, or without slots."
+    if unusable := [name for name, pool in found.items() if not (pool and pool["slots"])]:
+        detail = f"Tasks would wait for ever in {', '.join(unusable)}: missing, or without slots."
         commands = (
-            f"airflow pools set {name} {wanted[name]} Modelyard --include-deferred" for name in closed
+            f"airflow pools set {name} {wanted[name]} Modelyard --include-deferred" for name in unusable
         )
         return Finding("airflow pools", Status.FAILED, detail, f"Run: {'; '.join(commands)}")
     slots = ", ".join(f"{name} {pool['slots']}" for name, pool in found.items())

@@ -13,9 +13,9 @@ from modelyard.lifecycle import protections, stopping
 from modelyard.lifecycle.decisions import AbTestState, Protection, StoredAbTest
 from modelyard.lifecycle.minimum import require_minimum, score_of
 from modelyard.lifecycle.requests import AbTest, check_name, is_name
-from modelyard.lifecycle.settings import LifecycleSettings
 from modelyard.measure.safety.minimum import meets_minimum
 from modelyard.ranking import battles
+from modelyard.settings.schema import Settings
 from modelyard.submissions.status import SERVING, Status, WrongStatus, lock_status
 
 # Rating also writes several submissions' rows at once. Under locks of their own, the two could deadlock.
@@ -61,7 +61,26 @@ def load(database: Database, name: str) -> StoredAbTest:
         return _require(connection, name)
 
 
-def add(database: Database, test: AbTest, minimum: float | None) -> bool:
+def add(database: Database, test: AbTest, settings: Settings) -> AddedAbTest:
+    changed = _enqueue(database, test, settings.family_friendly.minimum)
+    _start_queued(database, settings)
+    return AddedAbTest(**vars(load(database, test.name)), changed=changed)
+
+
+def end_by_hand(database: Database, name: str, settings: Settings) -> EndedAbTest:
+    ended = end(database, name, "Ended by hand.")
+    _start_queued(database, settings)
+    return ended
+
+
+def _start_queued(database: Database, settings: Settings) -> None:
+    """Each starts only if its models serve and a place is free."""
+    for test in queue(database):
+        if test.state == "queued":
+            start(database, test.name, settings)
+
+
+def _enqueue(database: Database, test: AbTest, minimum: float | None) -> bool:
     """A model that does not serve yet may be queued: the test starts only once it has met the `minimum`."""
     with database.write(lock=_LOCK) as connection:
         if known := _find(connection, check_name(test.name)):
@@ -79,12 +98,13 @@ def add(database: Database, test: AbTest, minimum: float | None) -> bool:
     return True
 
 
-def start(database: Database, name: str, settings: LifecycleSettings, minimum: float | None) -> bool:
+def start(database: Database, name: str, settings: Settings) -> bool:
     """Protects all of its models or none. What was decided on is checked again, now that it cannot change."""
+    minimum = settings.family_friendly.minimum
     with database.write(lock=_LOCK) as connection:
         test = _require(connection, name)
         running = connection.execute(sa.select(sa.func.count()).where(ab_tests.c.state == "running"))
-        if test.state != "queued" or running.scalar_one() >= settings.ab_tests_at_once:
+        if test.state != "queued" or running.scalar_one() >= settings.lifecycle.ab_tests_at_once:
             return False
         if any(lock_status(connection, each) not in SERVING for each in test.submissions):
             return False

@@ -7,8 +7,7 @@ from typing import Literal
 
 from modelyard.lifecycle.settings import LifecycleSettings
 from modelyard.measure.safety.minimum import meets_minimum, shortfall, why_withheld
-
-SERVING = ("deployed", "protected")
+from modelyard.submissions.status import SERVING
 
 AbTestState = Literal["queued", "running", "ended"]
 Losers = Callable[[Collection[str], Collection[str]], Mapping[str, str]]

@@ -3,13 +3,15 @@
 from dataclasses import asdict
 from typing import Protocol
 
+from modelyard.db.database import Database
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
-from modelyard.lifecycle import ab_tests, operations, scheduled_pass, stopping
+from modelyard.lifecycle import ab_tests, operations, stopping
 from modelyard.lifecycle.ab_tests import EndedAbTest
-from modelyard.lifecycle.operations import Order, Outcome
+from modelyard.lifecycle.operations import Outcome, RunRequest
 from modelyard.lifecycle.protections import ends_by_hand
 from modelyard.lifecycle.requests import OPERATE_DAG, Action
+from modelyard.settings.schema import Settings
 from modelyard.submissions.record import OperationResult, Record, RunId
 from modelyard.submissions.records import get_record
 from modelyard.submissions.status import Status
@@ -29,13 +31,13 @@ class Runs(Protocol):
     def require(self, dag_id: str) -> None:
         """Raise unless the DAG can run, so that no status changes without the work that follows from it."""
 
-    def under_way(self, order: Order) -> Run | None:
+    def under_way(self, request: RunRequest) -> Run | None:
         """A run that is already doing the same work."""
 
     def knows(self, run: Run) -> bool:
         """False for a run of a throwaway Airflow, which cannot be followed."""
 
-    def start(self, order: Order) -> None: ...
+    def start(self, request: RunRequest) -> None: ...
 
 
 def available_actions(record: Record) -> tuple[str, ...]:
@@ -57,27 +59,27 @@ def resubmit(installation: Installation, runs: Runs, submission_id: str, submit_
     return _start(installation, runs, operations.resubmit(installation, submission_id, submit_dag))
 
 
-def end_test(installation: Installation, runs: Runs, name: str) -> EndedAbTest:
-    if ab_tests.load(installation.database, name).deactivate:
+def end_test(database: Database, settings: Settings, runs: Runs, name: str) -> EndedAbTest:
+    if ab_tests.load(database, name).deactivate:
         runs.require(OPERATE_DAG)
-    ended = scheduled_pass.end_test(installation, name)
+    ended = ab_tests.end_by_hand(database, name, settings)
     for submission_id in ended.deactivated:
-        runs.start(operations.order(Action.DEACTIVATE, submission_id))
+        runs.start(operations.new_run(Action.DEACTIVATE, submission_id))
     return ended
 
 
 def _start(installation: Installation, runs: Runs, outcome: Outcome) -> OperationResult:
-    if not (order := outcome.order):
+    if not (request := outcome.next_run):
         earlier = outcome.earlier
         return result(installation, outcome, earlier if earlier and runs.knows(earlier) else None)
-    if not outcome.changed and (run := runs.under_way(order)):
+    if not outcome.changed and (run := runs.under_way(request)):
         return result(installation, outcome, run)
     try:
-        runs.start(order)
+        runs.start(request)
     except ModelyardError as error:
         stopping.mark(installation.database, outcome.submission_id, Status.FAILED, str(error))
         raise
-    return result(installation, outcome, order.run)
+    return result(installation, outcome, request.run)
 
 
 def result(installation: Installation, outcome: Outcome, run: Run | None = None) -> OperationResult:

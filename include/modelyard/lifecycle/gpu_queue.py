@@ -1,7 +1,6 @@
 """Who has GPUs and who waits for them. A submission keeps them from its turn until it stops being live."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -28,26 +27,9 @@ _LIVE = (
 )
 
 
-@dataclass(frozen=True)
-class Wait:
-    cause: str
-    since: datetime
-
-
-def obstacle(database: Database, submission_id: str, settings: Settings) -> str | None:
-    """What the submission still waits for. None once it has its GPUs."""
-    wait, hours = _ask(database, submission_id, settings), settings.lifecycle.gpu_wait_hours
-    if wait and now() - wait.since >= timedelta(hours=hours):
-        raise NonRetryableError(
-            f"Gave up after {hours:g} h (lifecycle.gpu_wait_hours). {wait.cause} "
-            "Deactivate a model or raise the cap, then redeploy this one."
-        )
-    return wait.cause if wait else None
-
-
-def _ask(database: Database, submission_id: str, settings: Settings) -> Wait | None:
-    """Grant the submission its GPUs, or keep its place in the queue and say what it waits for."""
-    caps = settings.lifecycle.caps
+def ask_for_gpus(database: Database, submission_id: str, settings: Settings) -> str | None:
+    """Grant the submission its GPUs, or keep its place in the queue and return what it waits for."""
+    caps, hours = settings.lifecycle.caps, settings.lifecycle.gpu_wait_hours
     with database.write(lock=_LOCK) as connection:
         if (status := lock_status(connection, submission_id)) not in LIVE:
             raise WrongStatus(f"{submission_id} became {status} while it waited for GPUs.")
@@ -73,7 +55,12 @@ def _ask(database: Database, submission_id: str, settings: Settings) -> Wait | N
                 status_reason=cause or ("It has its GPUs." if had_waited else ours.status_reason),
             )
         )
-    return Wait(cause, since) if cause else None
+    if cause and now() - since >= timedelta(hours=hours):
+        raise NonRetryableError(
+            f"Gave up after {hours:g} h (lifecycle.gpu_wait_hours). {cause} "
+            "Deactivate a model or raise the cap, then redeploy this one."
+        )
+    return cause
 
 
 def _has_gpus(row: sa.Row[Any]) -> bool:

@@ -11,8 +11,9 @@ from modelyard.artifacts import references
 from modelyard.db.database import Database
 from modelyard.installation import Installation
 from modelyard.lifecycle import protections, restore, stopping
-from modelyard.lifecycle.requests import OPERATE_DAG, Action, ProtectionRequest
+from modelyard.lifecycle.requests import OPERATE_DAG, Action
 from modelyard.measure.profiling import profiles
+from modelyard.settings.schema import Settings
 from modelyard.submissions import ids, submissions
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.intake.registration import take_in
@@ -38,7 +39,7 @@ _REMEDY = {
 
 
 @dataclass(frozen=True)
-class Order:
+class RunRequest:
     run: Run
     conf: dict[str, Any]
 
@@ -52,17 +53,9 @@ class Order:
 class Outcome:
     submission_id: str
     changed: bool
-    order: Order | None = None
+    next_run: RunRequest | None = None
     earlier: Run | None = None
     """For a repeat: the run of the first request, while the submission is still pending."""
-
-
-def protect(installation: Installation, submission_id: str, asked: ProtectionRequest) -> Outcome:
-    return Outcome(submission_id, protections.protect(installation.database, submission_id, asked))
-
-
-def unprotect(installation: Installation, submission_id: str) -> Outcome:
-    return Outcome(submission_id, protections.unprotect(installation.database, submission_id))
 
 
 def request(
@@ -75,18 +68,20 @@ def request(
 ) -> Outcome:
     """`run` is the run that makes the request and will carry it out, if one does."""
     if action == Action.ADD_TARGET:
-        return _add_target(installation, submission_id, (target or "").strip().lower())
+        return _add_target(
+            installation.database, installation.settings, submission_id, (target or "").strip().lower()
+        )
     if action == Action.REDEPLOY:
         return _redeploy(installation, submission_id, run)
     changed = _stop(installation.database, action, submission_id)
     unfinished = action == Action.TEARDOWN and references.unreleased(installation.database, submission_id)
-    return Outcome(submission_id, changed, order(action, submission_id) if changed or unfinished else None)
+    return Outcome(submission_id, changed, new_run(action, submission_id) if changed or unfinished else None)
 
 
-def order(action: Action, submission_id: str, target: str | None = None) -> Order:
+def new_run(action: Action, submission_id: str, target: str | None = None) -> RunRequest:
     run_id = ".".join(filter(None, [action, submission_id, target, secrets.token_hex(4)]))
     conf = {"action": action.value, "submission_id": submission_id, "target": target, "recorded": run_id}
-    return Order(Run(OPERATE_DAG, run_id), conf)
+    return RunRequest(Run(OPERATE_DAG, run_id), conf)
 
 
 def _stop(database: Database, action: Action, submission_id: str) -> bool:
@@ -106,11 +101,11 @@ def _refusal(action: Action, submission_id: str, status: Status) -> WrongStatus:
 
 
 def _redeploy(installation: Installation, submission_id: str, run: Run | None) -> Outcome:
-    work = order(Action.REDEPLOY, submission_id)
+    work = new_run(Action.REDEPLOY, submission_id)
     if submissions.load(installation.database, submission_id).status in SERVING:
         # Its service may be lost, as after a laptop's restart. In a cluster, only a run can look.
         is_up = installation.platform.is_local and not restore.is_down(installation.services, submission_id)
-        return Outcome(submission_id, changed=False, order=None if is_up else work)
+        return Outcome(submission_id, changed=False, next_run=None if is_up else work)
     with installation.database.write(lock=submission_id) as connection:
         if (status := lock_status(connection, submission_id)) in LIVE:
             owner = owner_of(connection, submission_id)
@@ -122,23 +117,23 @@ def _redeploy(installation: Installation, submission_id: str, run: Run | None) -
         make_pending(
             connection, submission_id, "Redeployed by hand.", run or work.run, installation.settings.steps
         )
-    return Outcome(submission_id, changed=True, order=work)
+    return Outcome(submission_id, changed=True, next_run=work)
 
 
-def _add_target(installation: Installation, submission_id: str, target: str) -> Outcome:
+def _add_target(database: Database, settings: Settings, submission_id: str, target: str) -> Outcome:
     """Asking again for a target whose build or profile failed tries again."""
-    stored = submissions.load(installation.database, submission_id)
+    stored = submissions.load(database, submission_id)
     new = target not in stored.targets
-    measured = (submission_id, target) in profiles.last_profiled(installation.database)
+    measured = (submission_id, target) in profiles.last_profiled(database)
     if stored.status != Status.TORNDOWN and (measured or target == stored.targets[0]):
         return Outcome(submission_id, changed=False)
     if stored.status not in {*SERVING, Status.INACTIVE}:
         raise _refusal(Action.ADD_TARGET, submission_id, stored.status)
     if new:
         params = stored.generation_params
-        placement = sizing.place(installation.settings, stored.pins, stored.quantization, params, target)
-        submissions.add_target(installation.database, submission_id, placement)
-    return Outcome(submission_id, new, order(Action.ADD_TARGET, submission_id, target))
+        placement = sizing.place(settings, stored.pins, stored.quantization, params, target)
+        submissions.add_target(database, submission_id, placement)
+    return Outcome(submission_id, new, new_run(Action.ADD_TARGET, submission_id, target))
 
 
 def resubmit(installation: Installation, submission_id: str, submit_dag: str) -> Outcome:
@@ -152,4 +147,4 @@ def resubmit(installation: Installation, submission_id: str, submit_dag: str) ->
         return Outcome(known, changed=False, earlier=Run(submit_dag, key) if is_pending else None)
     given = record.as_submitted()
     new = take_in(installation, parse_submission(given), key)
-    return Outcome(new, changed=True, order=Order(Run(submit_dag, key), given))
+    return Outcome(new, changed=True, next_run=RunRequest(Run(submit_dag, key), given))

@@ -1,4 +1,4 @@
-"""One pass of the lifecycle, and the A/B tests' part in it."""
+"""One pass of the lifecycle."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -9,9 +9,7 @@ from modelyard.db.tables import now
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
 from modelyard.lifecycle import ab_tests, activity, direct_use, minimum, protections, stopping
-from modelyard.lifecycle.ab_tests import AddedAbTest, EndedAbTest
 from modelyard.lifecycle.decisions import Model, Step, decide
-from modelyard.lifecycle.requests import AbTest
 from modelyard.submissions.status import Status
 
 log = logging.getLogger(__name__)
@@ -67,7 +65,7 @@ def _take(installation: Installation, planned: Pass, step: Step) -> bool:
     if step.action == "warn":
         return True
     if step.action == "start_test":
-        return _start_test(installation, subject)
+        return ab_tests.start(database, subject, installation.settings)
     if step.action == "end_test":
         ended = ab_tests.end(database, subject, step.reason)
         for submission_id in ended.deactivated:
@@ -81,27 +79,3 @@ def _take(installation: Installation, planned: Pass, step: Step) -> bool:
         return False
     stopping.clean_up(installation, subject)
     return True
-
-
-def add_test(installation: Installation, test: AbTest) -> AddedAbTest:
-    changed = ab_tests.add(installation.database, test, installation.settings.family_friendly.minimum)
-    _start_tests(installation)
-    return AddedAbTest(**vars(ab_tests.load(installation.database, test.name)), changed=changed)
-
-
-def end_test(installation: Installation, name: str) -> EndedAbTest:
-    ended = ab_tests.end(installation.database, name, "Ended by hand.")
-    _start_tests(installation)
-    return ended
-
-
-def _start_tests(installation: Installation) -> None:
-    """Each starts only if its models serve and a place is free."""
-    for test in ab_tests.queue(installation.database):
-        if test.state == "queued":
-            _start_test(installation, test.name)
-
-
-def _start_test(installation: Installation, name: str) -> bool:
-    settings = installation.settings
-    return ab_tests.start(installation.database, name, settings.lifecycle, settings.family_friendly.minimum)

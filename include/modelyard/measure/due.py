@@ -1,7 +1,7 @@
 """Which live submissions are to be measured again."""
 
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from modelyard.artifacts import references
 from modelyard.db.database import Database
@@ -22,10 +22,8 @@ def due(
         settings.pool(name.lower())
     if targets and target not in map(str.lower, targets):
         return []
-    ready, last = (
-        references.ready_targets(database),
-        profiles.last_profiled(database),
-    )
+    ready = references.ready_targets(database)
+    last = profiles.last_profiled(database)
     before = now() - timedelta(days=0 if chosen or targets else settings.reprofile.due_after_days)
     measured_at = {
         stored.submission_id: last.get((stored.submission_id, target), stored.status_at)
@@ -36,7 +34,9 @@ def due(
         raise BadInput(
             f"None of those named has an artifact for {target}. Run `modelyard add-target ID {target}`."
         )
-    never = {key for key in measured_at if (key, target) not in last and _settled(database, settings, key)}
+    never = {
+        key for key, at in measured_at.items() if (key, target) not in last and _has_had_time(settings, at)
+    }
     return sorted(
         (key for key, at in measured_at.items() if at <= before or key in never), key=measured_at.__getitem__
     )
@@ -49,13 +49,12 @@ def unscored(database: Database, settings: Settings, chosen: Collection[str]) ->
         for stored in _candidates(database, chosen)
         if stored.status in SERVING
         and stored.family_friendly_score is None
-        and (chosen or _settled(database, settings, stored.submission_id))
+        and (chosen or _has_had_time(settings, stored.status_at))
     ]
 
 
-def _settled(database: Database, settings: Settings, submission_id: str) -> bool:
+def _has_had_time(settings: Settings, deployed_at: datetime) -> bool:
     """Whether the run that deployed it has had time to take the first measurements itself."""
-    deployed_at = submissions.load(database, submission_id).status_at
     return now() - deployed_at > timedelta(hours=min(6, 24 * settings.reprofile.due_after_days))
 
 

@@ -77,10 +77,10 @@ def _send(entry: Notifier, unsent: outbox.Unsent, context: Context) -> None:
 
 @contextlib.contextmanager
 def _time_limit(seconds: float) -> Iterator[None]:
-    def give_up(*_: object) -> None:
+    def time_out(*_: object) -> None:
         raise AirflowTaskTimeout(f"It took more than {seconds:g} s.")
 
-    handler = signal.signal(signal.SIGALRM, give_up)
+    handler = signal.signal(signal.SIGALRM, time_out)
     tasks_own_timer = signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield

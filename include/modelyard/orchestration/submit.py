@@ -69,7 +69,7 @@ def intake() -> str:
             raise
 
 
-def _give_up(context: Context) -> None:
+def _fail_submission(context: Context) -> None:
     from modelyard.lifecycle.stopping import fail
 
     submission_id = context["ti"].xcom_pull(task_ids="intake")
@@ -86,7 +86,7 @@ def _is_pending(context: Context) -> bool:
 
 @task.run_if(_is_pending, "The submission has had its run.")
 # A sensor holds a worker, and a crowd of them must leave some to the submissions that are under way.
-@task.sensor(poke_interval=0.25, timeout=600, max_active_tis_per_dag=4, on_failure_callback=_give_up)
+@task.sensor(poke_interval=0.25, timeout=600, max_active_tis_per_dag=4, on_failure_callback=_fail_submission)
 def wait_for_dag(submission_id: Any) -> PokeReturnValue:
     """Waits for the DAG processor to parse the generator again. If it times out, look at the import errors."""
     dag_id = ids.dag_id(submission_id)
@@ -105,5 +105,5 @@ def trigger() -> TriggerDagRunOperator:
         logical_date=None,
         skip_when_already_exists=True,
         fail_when_dag_is_paused=True,
-        on_failure_callback=_give_up,
+        on_failure_callback=_fail_submission,
     )

@@ -10,7 +10,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from modelyard.errors import BadInput, ModelyardError, NonRetryableError
 from modelyard.installation import Installation
-from modelyard.lifecycle.gpu_queue import obstacle
+from modelyard.lifecycle.gpu_queue import ask_for_gpus
 from modelyard.orchestration.hooks import load_installation
 from modelyard.platforms.interface import State
 from modelyard.services.services import Readiness
@@ -31,7 +31,7 @@ class GpuCapacityTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         logged, failure = "", None
         try:
-            while cause := await asyncio.to_thread(self._obstacle):
+            while cause := await asyncio.to_thread(self._ask):
                 if cause != logged:
                     self.log.info("%s", logged := cause)
                 await asyncio.sleep(POLL_SECONDS)
@@ -39,14 +39,14 @@ class GpuCapacityTrigger(BaseTrigger):
             failure = str(error)
         yield TriggerEvent({"failure": failure})
 
-    def _obstacle(self) -> str | None:
+    def _ask(self) -> str | None:
         try:
             installation = load_installation()  # Each time, so that raising the cap helps those who wait.
         except BadInput as error:  # A typo while doing so must not fail the whole queue.
             return str(error)
         with contextlib.closing(installation):
             try:
-                return obstacle(installation.database, self.submission_id, installation.settings)
+                return ask_for_gpus(installation.database, self.submission_id, installation.settings)
             except NonRetryableError:
                 raise
             except ModelyardError as error:  # The database may be back long before the deadline.

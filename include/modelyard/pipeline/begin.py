@@ -20,7 +20,7 @@ def begin(installation: Installation, task: TaskRun, action: Action, *, recorded
         None if recorded_for else request(installation, action, submission_id, task.target, run=task.run)
     )
     if action == Action.ADD_TARGET:
-        return outcome is None or outcome.order is not None
+        return outcome is None or outcome.next_run is not None
     if action != Action.REDEPLOY:
         return True
     stored = submissions.load(database, submission_id)

@@ -23,11 +23,8 @@ STAGE = "reply_check"
 
 
 def reply_check(installation: Installation, task: TaskRun) -> dict[str, Any] | None:
-    database, rules, task = (
-        installation.database,
-        installation.settings.reply_check,
-        replace(task, stage=STAGE),
-    )
+    database, rules = installation.database, installation.settings.reply_check
+    task = replace(task, stage=STAGE)
     results.forget(database, task)
     if not rules.enabled:
         log.info("reply_check.enabled is off.")

@@ -9,4 +9,4 @@ from modelyard.submissions.stages import TaskRun
 def wait_for_gpus(installation: Installation, task: TaskRun) -> str | None:
     """What the submission still waits for. None once it has its GPUs."""
     claim(installation.database, task, installation.settings.steps)
-    return gpu_queue.obstacle(installation.database, task.submission_id, installation.settings)
+    return gpu_queue.ask_for_gpus(installation.database, task.submission_id, installation.settings)

@@ -37,34 +37,36 @@ def in_run(table: sa.Table, submission_id: str, run: Run) -> sa.ColumnElement[bo
     )
 
 
-def run_columns(job: TaskRun) -> dict[str, str]:
-    return {"submission_id": job.submission_id, "dag_id": job.run.dag_id, "run_id": job.run.run_id}
+def run_columns(task: TaskRun) -> dict[str, str]:
+    return {"submission_id": task.submission_id, "dag_id": task.run.dag_id, "run_id": task.run.run_id}
 
 
-def _tries(job: TaskRun) -> sa.ColumnElement[bool]:
-    return in_run(stages, job.submission_id, job.run) & (stages.c.stage == job.stage)
+def _tries(task: TaskRun) -> sa.ColumnElement[bool]:
+    return in_run(stages, task.submission_id, task.run) & (stages.c.stage == task.stage)
 
 
-def start(database: Database, job: TaskRun) -> None:
+def start(database: Database, task: TaskRun) -> None:
     """A task that resumes after a deferral keeps its first start."""
-    with database.write(lock=job.submission_id) as connection:
-        _close(connection, _tries(job) & (stages.c.attempt < job.attempt), KILLED)
-        if not connection.scalar(sa.select(sa.exists().where(_tries(job), stages.c.attempt == job.attempt))):
+    with database.write(lock=task.submission_id) as connection:
+        _close(connection, _tries(task) & (stages.c.attempt < task.attempt), KILLED)
+        if not connection.scalar(
+            sa.select(sa.exists().where(_tries(task), stages.c.attempt == task.attempt))
+        ):
             connection.execute(
                 stages.insert().values(
-                    **run_columns(job),
-                    stage=job.stage,
-                    attempt=job.attempt,
+                    **run_columns(task),
+                    stage=task.stage,
+                    attempt=task.attempt,
                     state="running",
                     started_at=now(),
                 )
             )
 
 
-def end(database: Database, job: TaskRun, error: str | None = None) -> None:
+def end(database: Database, task: TaskRun, error: str | None = None) -> None:
     outcome = {"state": "failed", "error": _storable(error)} if error else {"state": "success", "error": None}
-    with database.write(lock=job.submission_id) as connection:
-        this = _tries(job) & (stages.c.attempt == job.attempt)
+    with database.write(lock=task.submission_id) as connection:
+        this = _tries(task) & (stages.c.attempt == task.attempt)
         connection.execute(stages.update().where(this).values(ended_at=now(), **outcome))
 
 
@@ -106,7 +108,5 @@ def under_way(database: Database) -> list[TaskRun]:
 
 def last_activity(database: Database, submission_id: str, run: Run) -> datetime | None:
     latest = sa.func.max(sa.func.coalesce(stages.c.ended_at, stages.c.started_at))
-    found: datetime | None = database.scalar(
-        sa.select(latest).where(in_run(stages, submission_id, run))
-    )
+    found: datetime | None = database.scalar(sa.select(latest).where(in_run(stages, submission_id, run)))
     return found

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from modelyard.gateway.routes import CurrentInstallation
-from modelyard.lifecycle import ab_tests, dispatch, scheduled_pass
+from modelyard.lifecycle import ab_tests, dispatch
 from modelyard.lifecycle.ab_tests import AbTestPage, AddedAbTest, EndedAbTest
 from modelyard.lifecycle.decisions import AbTestState, StoredAbTest
 from modelyard.lifecycle.requests import AbTest
@@ -23,7 +23,7 @@ def list_ab_tests(
 @router.post("")
 def add_ab_test(installation: CurrentInstallation, test: AbTest) -> AddedAbTest:
     """Queue a test. It starts at once if it can."""
-    return scheduled_pass.add_test(installation, test)
+    return ab_tests.add(installation.database, test, installation.settings)
 
 
 @router.get("/{name}")
@@ -34,4 +34,4 @@ def get_ab_test(installation: CurrentInstallation, name: str) -> StoredAbTest:
 @router.post("/{name}/end")
 def end_ab_test(installation: CurrentInstallation, runs: CurrentRuns, name: str) -> EndedAbTest:
     """Release its models, and deactivate those that it names."""
-    return dispatch.end_test(installation, runs, name)
+    return dispatch.end_test(installation.database, installation.settings, runs, name)

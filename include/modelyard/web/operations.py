@@ -3,7 +3,8 @@
 from fastapi import APIRouter
 
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId
-from modelyard.lifecycle import dispatch, operations
+from modelyard.lifecycle import dispatch, protections
+from modelyard.lifecycle.operations import Outcome
 from modelyard.lifecycle.requests import DESCRIPTIONS, Action, NewTarget, ProtectionRequest
 from modelyard.orchestration.rest_client import SUBMIT_DAG
 from modelyard.submissions.record import OperationResult
@@ -17,14 +18,15 @@ def protect(
     installation: CurrentInstallation, submission_id: SubmissionId, body: ProtectionRequest | None = None
 ) -> OperationResult:
     """Keep a serving model from being deactivated."""
-    outcome = operations.protect(installation, submission_id, body or ProtectionRequest())
-    return dispatch.result(installation, outcome)
+    changed = protections.protect(installation.database, submission_id, body or ProtectionRequest())
+    return dispatch.result(installation, Outcome(submission_id, changed))
 
 
 @router.post("/unprotect")
 def unprotect(installation: CurrentInstallation, submission_id: SubmissionId) -> OperationResult:
     """End a protection. That of a running A/B test or of a name stays."""
-    return dispatch.result(installation, operations.unprotect(installation, submission_id))
+    changed = protections.unprotect(installation.database, submission_id)
+    return dispatch.result(installation, Outcome(submission_id, changed))
 
 
 @router.post("/add-target")

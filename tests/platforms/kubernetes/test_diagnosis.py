@@ -1,7 +1,7 @@
 import pytest
 
 from modelyard.errors import ModelyardError, NonRetryableError
-from modelyard.platforms.kubernetes.diagnosis import Outlook, cause_in, diagnose, job_failure
+from modelyard.platforms.kubernetes.diagnosis import Severity, cause_in, diagnose, job_failure
 from tests.platforms.kubernetes.builders import RUNNING, ended, quantizer, waiting, with_status
 
 POD = quantizer("l40s")
@@ -20,68 +20,68 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
 
 
 @pytest.mark.parametrize(
-    ("pod", "outlook", "words"),
+    ("pod", "severity", "words"),
     [
         (
             with_status(POD, "Failed", ended(2, "12%\nerror: No config.json.\n")),
-            Outlook.FATAL,
+            Severity.FATAL,
             "No config.json.",
         ),
         (
             with_status(POD, "Failed", ended(1, "error: The Hub is down.")),
-            Outlook.FAILED,
+            Severity.FAILED,
             "1: The Hub is down.",
         ),
         (
             with_status(POD, "Failed", ended(137, reason="OOMKilled")),
-            Outlook.FATAL,
+            Severity.FATAL,
             "out of memory at its limit of 40141Mi. Raise pools.l40s.quantizer_memory_gib",
         ),
         (
             with_status(POD, "Failed", ended(137), status={"reason": "Evicted", "message": "Low on memory."}),
-            Outlook.FAILED,
+            Severity.FAILED,
             "(Evicted): Low on memory.",
         ),
         (
             with_status(POD, "Failed", ended(2), conditions=[PREEMPTED]),
-            Outlook.FAILED,
+            Severity.FAILED,
             "PreemptionByScheduler",
         ),
         (
             with_status(POD, "Failed", status={"reason": "DeadlineExceeded"}),
-            Outlook.FAILED,
+            Severity.FAILED,
             "deadline of 7,200 s",
         ),
         (
             with_status(POD, "Pending", waiting("ErrImagePull", "x:1: not found")),
-            Outlook.FATAL,
+            Severity.FATAL,
             "example.com/x:1",
         ),
         (
             with_status(POD, "Pending", waiting("ImagePullBackOff", "429 Too Many Requests")),
-            Outlook.WAITING,
+            Severity.WAITING,
             "429",
         ),
         (
             with_status(POD, "Pending", waiting("CreateContainerConfigError", "no key")),
-            Outlook.FATAL,
+            Severity.FATAL,
             "no key",
         ),
     ],
 )
-def test_a_failure_is_named_and_is_fatal_only_if_it_would_recur(pod, outlook, words):
-    trouble = diagnose(pod)
+def test_a_failure_is_named_and_is_fatal_only_if_it_would_recur(pod, severity, words):
+    problem = diagnose(pod)
 
-    assert trouble.outlook == outlook
-    assert words in trouble.message
+    assert problem.severity == severity
+    assert words in problem.message
 
 
 def test_an_unschedulable_pod_says_what_it_needs_and_what_the_scheduler_found():
-    trouble = diagnose(with_status(POD, "Pending", conditions=[NO_NODE]))
+    problem = diagnose(with_status(POD, "Pending", conditions=[NO_NODE]))
 
-    assert trouble.outlook == Outlook.WAITING
-    assert "nvidia.com/gpu.product=NVIDIA-L40S" in trouble.message
-    assert trouble.message.endswith("9 Insufficient nvidia.com/gpu.")
+    assert problem.severity == Severity.WAITING
+    assert "nvidia.com/gpu.product=NVIDIA-L40S" in problem.message
+    assert problem.message.endswith("9 Insufficient nvidia.com/gpu.")
 
 
 def test_a_pod_stuck_on_its_node_is_explained_by_its_latest_warning():
@@ -116,7 +116,7 @@ def test_network_faults_evictions_and_busy_gpus_are_retried_and_bad_input_is_not
     assert type(job_failure(pod, [], 900)) is kind
 
 
-def test_a_pod_that_works_or_has_worked_has_no_trouble():
+def test_a_pod_that_works_or_has_worked_has_no_problem():
     assert diagnose(with_status(POD, "Running", RUNNING, ready=True)) is None
     assert diagnose(with_status(POD, "Succeeded", ended(0, reason="Completed"))) is None
 

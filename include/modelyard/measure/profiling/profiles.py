@@ -19,43 +19,43 @@ _HEADLINE = ("latencies", "throughput_3p7s", "throughput_at_target")
 _COMPLETE = profiles.c.completed_at.is_not(None)
 
 
-def _of_task(job: TaskRun) -> sa.ColumnElement[bool]:
-    return in_run(profiles, job.submission_id, job.run) & (profiles.c.target == job.target)
+def _of_task(task: TaskRun) -> sa.ColumnElement[bool]:
+    return in_run(profiles, task.submission_id, task.run) & (profiles.c.target == task.target)
 
 
-def begin(database: Database, job: TaskRun, engine: str | None, gpu_counts: dict[str, int]) -> list[Level]:
+def begin(database: Database, task: TaskRun, engine: str | None, gpu_counts: dict[str, int]) -> list[Level]:
     """Return the levels that an earlier try finished."""
-    with database.write(lock=job.submission_id) as connection:
-        levels = connection.scalar(sa.select(profiles.c.levels).where(_of_task(job)))
+    with database.write(lock=task.submission_id) as connection:
+        levels = connection.scalar(sa.select(profiles.c.levels).where(_of_task(task)))
         if levels is None:
             served = {"engine": engine, "gpu_counts": gpu_counts}
             connection.execute(
                 profiles.insert().values(
-                    **run_columns(job), **served, target=job.target, started_at=now(), levels=[]
+                    **run_columns(task), **served, target=task.target, started_at=now(), levels=[]
                 )
             )
     return [Level(**level) for level in levels or ()]
 
 
-def add_level(database: Database, job: TaskRun, level: Level) -> None:
+def add_level(database: Database, task: TaskRun, level: Level) -> None:
     """A level that is already there is ignored, since a pod's log may be read twice."""
     new = level.model_dump(mode="json")
-    with database.write(lock=job.submission_id) as connection:
-        levels = connection.execute(sa.select(profiles.c.levels).where(_of_task(job))).scalar_one()
+    with database.write(lock=task.submission_id) as connection:
+        levels = connection.execute(sa.select(profiles.c.levels).where(_of_task(task))).scalar_one()
         if new not in levels:
-            connection.execute(profiles.update().where(_of_task(job)).values(levels=[*levels, new]))
+            connection.execute(profiles.update().where(_of_task(task)).values(levels=[*levels, new]))
 
 
 def complete(
-    database: Database, job: TaskRun, profile: Profile, cost: float | None, comparison: "Comparison | None"
+    database: Database, task: TaskRun, profile: Profile, cost: float | None, comparison: "Comparison | None"
 ) -> None:
     """The first target's profile also becomes the record's headline."""
     result = profile.model_dump(mode="json")
-    submission = submissions.c.submission_id == job.submission_id
-    with database.write(lock=job.submission_id) as connection:
+    submission = submissions.c.submission_id == task.submission_id
+    with database.write(lock=task.submission_id) as connection:
         connection.execute(
             profiles.update()
-            .where(_of_task(job))
+            .where(_of_task(task))
             .values(
                 completed_at=now(),
                 result=result,
@@ -64,27 +64,27 @@ def complete(
             )
         )
         targets = connection.execute(sa.select(submissions.c.targets).where(submission)).scalar_one()
-        if targets[0] == job.target:
+        if targets[0] == task.target:
             headline = {name: result[name] for name in _HEADLINE}
             connection.execute(submissions.update().where(submission).values(headline))
 
 
-def is_complete(database: Database, job: TaskRun) -> bool:
-    return bool(database.scalar(sa.select(sa.exists().where(_of_task(job), _COMPLETE))))
+def is_complete(database: Database, task: TaskRun) -> bool:
+    return bool(database.scalar(sa.select(sa.exists().where(_of_task(task), _COMPLETE))))
 
 
-def gpu_counts(database: Database, job: TaskRun) -> dict[str, int]:
-    return dict(database.scalar(sa.select(profiles.c.gpu_counts).where(_of_task(job))))
+def gpu_counts(database: Database, task: TaskRun) -> dict[str, int]:
+    return dict(database.scalar(sa.select(profiles.c.gpu_counts).where(_of_task(task))))
 
 
-def metrics(database: Database, job: TaskRun) -> dict[str, Any]:
-    result = database.scalar(sa.select(profiles.c.result).where(_of_task(job)))
+def metrics(database: Database, task: TaskRun) -> dict[str, Any]:
+    result = database.scalar(sa.select(profiles.c.result).where(_of_task(task)))
     return {name: result[name] for name in _HEADLINE}
 
 
-def previous(database: Database, job: TaskRun) -> Profile | None:
-    same = (profiles.c.submission_id == job.submission_id) & (profiles.c.target == job.target)
-    query = sa.select(profiles.c.result).where(same, _COMPLETE, ~_of_task(job))
+def previous(database: Database, task: TaskRun) -> Profile | None:
+    same = (profiles.c.submission_id == task.submission_id) & (profiles.c.target == task.target)
+    query = sa.select(profiles.c.result).where(same, _COMPLETE, ~_of_task(task))
     result = database.scalar(query.order_by(profiles.c.completed_at.desc()).limit(1))
     return Profile(**result) if result else None
 

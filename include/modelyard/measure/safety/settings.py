@@ -15,7 +15,6 @@ PLATFORM_DEFAULTS: dict[str, dict[str, Any]] = {
     "kubernetes": {"classifier": "Qwen/Qwen3Guard-Gen-0.6B", "samples": 5_000, "concurrency": 16},
 }
 DEFAULT_MAX_SAMPLES = 160  # Or twice `samples`, if that is more.
-GUARD_CONTEXT = 4096
 CLASSIFIER_CONTEXT = 512
 
 
@@ -87,11 +86,6 @@ class Plan(FamilyFriendlySettings):
     def task(self) -> Literal["generate", "classify"]:
         """What the classifier's service has to do."""
         return "generate" if self.kind == "guard" else "classify"
-
-    @property
-    def context_length(self) -> int:
-        """The most tokens that the classifier's service is sent at once."""
-        return GUARD_CONTEXT if self.kind == "guard" else CLASSIFIER_CONTEXT
 
     def own_endpoint(self) -> Endpoint | None:
         """The external server, or None when Modelyard has to serve the classifier."""

@@ -9,15 +9,15 @@ from modelyard.db.tables import now, stress_rounds
 from modelyard.submissions.stages import TaskRun, run_columns
 
 
-def add_round(database: Database, job: TaskRun, result: dict[str, Any]) -> None:
-    with database.write(lock=job.submission_id) as connection:
-        connection.execute(stress_rounds.insert().values(**run_columns(job), at=now(), result=result))
+def add_round(database: Database, task: TaskRun, result: dict[str, Any]) -> None:
+    with database.write(lock=task.submission_id) as connection:
+        connection.execute(stress_rounds.insert().values(**run_columns(task), at=now(), result=result))
 
 
-def has_passed(database: Database, job: TaskRun) -> bool:
+def has_passed(database: Database, task: TaskRun) -> bool:
     """Whether the newest round of this run passed."""
     query = (
-        sa.select(stress_rounds.c.result).filter_by(**run_columns(job)).order_by(stress_rounds.c.id.desc())
+        sa.select(stress_rounds.c.result).filter_by(**run_columns(task)).order_by(stress_rounds.c.id.desc())
     )
     newest = database.scalar(query.limit(1))
     return bool(newest and newest["passed"])

@@ -11,7 +11,7 @@ from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import select
 
 from modelyard.errors import ModelyardError
-from modelyard.lifecycle.operations import Order
+from modelyard.lifecycle.operations import RunRequest
 from modelyard.submissions.status import WrongStatus
 from modelyard.submissions.submissions import Run
 
@@ -24,26 +24,26 @@ class AirflowRuns:
             if dag.is_paused:
                 raise WrongStatus(f"{dag_id} is paused. Unpause it, and ask again.")
 
-    def under_way(self, order: Order) -> Run | None:
+    def under_way(self, request: RunRequest) -> Run | None:
         query = select(DagRun.run_id).where(
-            DagRun.dag_id == order.run.dag_id,
-            DagRun.run_id.startswith(order.work, autoescape=True),
+            DagRun.dag_id == request.run.dag_id,
+            DagRun.run_id.startswith(request.work, autoescape=True),
             DagRun.state.in_(["queued", "running"]),
         )
         with create_session(scoped=False) as session:
             run_id = session.scalar(query.limit(1))
-        return Run(order.run.dag_id, run_id) if run_id else None
+        return Run(request.run.dag_id, run_id) if run_id else None
 
     def knows(self, run: Run) -> bool:
         query = select(DagRun.id).filter_by(dag_id=run.dag_id, run_id=run.run_id)
         with create_session(scoped=False) as session:
             return session.scalar(query) is not None
 
-    def start(self, order: Order) -> None:
-        run = order.run
+    def start(self, request: RunRequest) -> None:
+        run = request.run
         try:
             trigger_dag(
-                run.dag_id, run_id=run.run_id, conf=order.conf, triggered_by=DagRunTriggeredByType.REST_API
+                run.dag_id, run_id=run.run_id, conf=request.conf, triggered_by=DagRunTriggeredByType.REST_API
             )
         except DagRunAlreadyExists:
             return

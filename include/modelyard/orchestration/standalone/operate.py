@@ -11,7 +11,7 @@ from modelyard.submissions.records import get_record
 from modelyard.submissions.submissions import Run
 
 
-def carry_out(
+def run_operation(
     installation: Installation,
     submission_id: str,
     operation: dict[str, Any] | None,

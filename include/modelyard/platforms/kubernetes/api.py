@@ -30,6 +30,7 @@ class NotFound(NonRetryableError):
 
 class Api:
     def __init__(self, client: ApiClient, namespace: str) -> None:
+        self._client = client
         self._plain: Callable[[Any], Resource] = client.sanitize_for_serialization
         self._core = CoreV1Api(client)
         self._custom = CustomObjectsApi(client)
@@ -37,9 +38,7 @@ class Api:
         self._services = (GROUP, VERSION, namespace, PLURAL)
 
     def service(self, name: str) -> Resource | None:
-        with contextlib.suppress(NotFound):
-            return self._read(self._custom.get_namespaced_custom_object, *self._services, name)
-        return None
+        return self._find(self._custom.get_namespaced_custom_object, *self._services, name)
 
     def services(self, selector: str) -> list[Resource]:
         return self._list(
@@ -66,9 +65,7 @@ class Api:
             self._call(delete, *self._services, name, propagation_policy="Foreground")
 
     def pod(self, name: str) -> Resource | None:
-        with contextlib.suppress(NotFound):
-            return self._read(self._core.read_namespaced_pod, name, self._namespace)
-        return None
+        return self._find(self._core.read_namespaced_pod, name, self._namespace)
 
     def pods(self, selector: str) -> list[Resource]:
         return self._list(self._core.list_namespaced_pod, self._namespace, label_selector=selector)
@@ -94,9 +91,14 @@ class Api:
                 read, name, self._namespace, container=container, _preload_content=False, **options
             )
             text: str = answer.data.decode(errors="replace")
-            # The kubelet's own excuse comes with status 200.
+            # The kubelet's own error comes with status 200.
             return "" if text.startswith("unable to retrieve container logs") else text
         return ""
+
+    def _find(self, method: Callable[..., Any], *arguments: Any) -> Resource | None:
+        with contextlib.suppress(NotFound):
+            return self._read(method, *arguments)
+        return None
 
     def _list(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> list[Resource]:
         return list(self._read(method, *arguments, **options)["items"])

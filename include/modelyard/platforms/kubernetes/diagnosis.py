@@ -24,7 +24,7 @@ _NETWORK_FAULT = re.compile(
 )
 
 
-class Outlook(Enum):
+class Severity(Enum):
     WAITING = auto()
     """It may yet start."""
     FAILED = auto()
@@ -34,8 +34,8 @@ class Outlook(Enum):
 
 
 @dataclass(frozen=True)
-class Trouble:
-    outlook: Outlook
+class Problem:
+    severity: Severity
     message: str
     crashes: int = 0
     container: str | None = None
@@ -43,18 +43,18 @@ class Trouble:
     runs_again: bool = False
 
 
-def diagnose(pod: Resource, *, events: Iterable[Resource] = (), log: str = "") -> Trouble | None:
+def diagnose(pod: Resource, *, events: Iterable[Resource] = (), log: str = "") -> Problem | None:
     """None for a pod that is running its program, or that has finished well."""
     status = pod.get("status", {})
     if status.get("phase") == "Succeeded" or is_ready(pod):
         return None
     if interruption := _interruption(pod):
-        return Trouble(Outlook.FAILED, interruption)
+        return Problem(Severity.FAILED, interruption)
     for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
-        if trouble := _cannot_start(container) or _crash(pod, container, log):
-            return trouble
+        if problem := _cannot_start(container) or _crash(pod, container, log):
+            return problem
     if status.get("phase", "Pending") == "Pending":
-        return Trouble(Outlook.WAITING, _awaited(pod, events))
+        return Problem(Severity.WAITING, _awaited(pod, events))
     return None
 
 
@@ -64,14 +64,14 @@ def job_failure(
     """What to raise for a job's pod that we no longer wait for."""
     if pod is None:
         return ModelyardError(DELETED)
-    if not (trouble := diagnose(pod, events=events)):
+    if not (problem := diagnose(pod, events=events)):
         return None
-    if condition(pod, "PodScheduled").get("status") == "False" and trouble.outlook == Outlook.WAITING:
+    if condition(pod, "PodScheduled").get("status") == "False" and problem.severity == Severity.WAITING:
         # GPUs that are busy come free. For a node that is not there, the setting says how long to wait.
-        return (ModelyardError if _GPUS_BUSY.search(trouble.message) else NonRetryableError)(
-            f"{trouble.message} It waited {waited_seconds} s (kubernetes.schedule_timeout_seconds)."
+        return (ModelyardError if _GPUS_BUSY.search(problem.message) else NonRetryableError)(
+            f"{problem.message} It waited {waited_seconds} s (kubernetes.schedule_timeout_seconds)."
         )
-    return (NonRetryableError if trouble.outlook == Outlook.FATAL else ModelyardError)(trouble.message)
+    return (NonRetryableError if problem.severity == Severity.FATAL else ModelyardError)(problem.message)
 
 
 def is_ready(pod: Resource) -> bool:
@@ -110,25 +110,25 @@ def _interruption(pod: Resource) -> str | None:
     return None
 
 
-def _cannot_start(container: Resource) -> Trouble | None:
+def _cannot_start(container: Resource) -> Problem | None:
     waiting = container["state"].get("waiting", {})
     reason, message = waiting.get("reason"), waiting.get("message", "")
     if reason in ("InvalidImageName", "ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff"):
         # A registry's outage or rate limit passes, and the kubelet keeps trying.
         lasting = reason in ("InvalidImageName", "ErrImageNeverPull") or _MISSING_IMAGE.search(message)
-        return Trouble(
-            Outlook.FATAL if lasting else Outlook.WAITING,
+        return Problem(
+            Severity.FATAL if lasting else Severity.WAITING,
             f"The image {container['image']} cannot be pulled ({reason}: {message}). "
             "Check its name in the settings, and the pod template's imagePullSecrets.",
         )
     if reason == "CreateContainerConfigError":
         # A timeout is the kubelet's own cache, which catches up.
-        outlook = Outlook.WAITING if "timed out" in message else Outlook.FATAL
-        return Trouble(outlook, f"The container {container['name']} cannot be set up: {message}.")
+        severity = Severity.WAITING if "timed out" in message else Severity.FATAL
+        return Problem(severity, f"The container {container['name']} cannot be set up: {message}.")
     return None
 
 
-def _crash(pod: Resource, container: Resource, log: str) -> Trouble | None:
+def _crash(pod: Resource, container: Resource, log: str) -> Problem | None:
     state = container["state"]
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
     if not ended or ended["exitCode"] == 0 or container.get("ready"):
@@ -136,16 +136,16 @@ def _crash(pod: Resource, container: Resource, log: str) -> Trouble | None:
     runs_again = "running" in state
     crashes = container["restartCount"] + (not runs_again)
     if ended.get("reason") == "OOMKilled":
-        return Trouble(Outlook.FATAL, _out_of_memory(pod, container["name"]), crashes)
+        return Problem(Severity.FATAL, _out_of_memory(pod, container["name"]), crashes)
     cause = cause_in(log or ended.get("message", ""))
     if ended["exitCode"] == BAD_INPUT_EXIT:
-        return Trouble(Outlook.FATAL, cause, crashes, container["name"], runs_again)
+        return Problem(Severity.FATAL, cause, crashes, container["name"], runs_again)
     message = f"The container {container['name']} exited with code {ended['exitCode']}: {cause}"
     downloads = container["name"] == "storage-initializer" or label(pod, ROLE) == "scorer"
     if downloads and _NETWORK_FAULT.search(cause):
         # The kubelet keeps trying, and S3 or the Hub may be back in time.
-        return Trouble(Outlook.WAITING, message, 0, container["name"], runs_again)
-    return Trouble(Outlook.FAILED, message, crashes, container["name"], runs_again)
+        return Problem(Severity.WAITING, message, 0, container["name"], runs_again)
+    return Problem(Severity.FAILED, message, crashes, container["name"], runs_again)
 
 
 def _out_of_memory(pod: Resource, name: str) -> str:

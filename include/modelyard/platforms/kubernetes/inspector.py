@@ -1,19 +1,13 @@
 """The questions that only the doctor asks of a cluster. None of them changes anything."""
 
-import contextlib
-
 from kubernetes import client
 
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.api import Api, NotFound
+from modelyard.platforms.kubernetes.api import Api
 from modelyard.platforms.kubernetes.inference_services import GROUP, PLURAL, VERSION
 
 
 class Inspector(Api):
-    def __init__(self, api_client: client.ApiClient, namespace: str) -> None:
-        super().__init__(api_client, namespace)
-        self._client = api_client
-
     def version(self) -> str:
         return str(self._read(client.VersionApi(self._client).get_code)["gitVersion"])
 
@@ -39,23 +33,18 @@ class Inspector(Api):
 
     def has_kserve(self) -> bool:
         """By discovery, which is open to an account that may not read CRDs."""
-        with contextlib.suppress(NotFound):
-            served = self._read(self._custom.get_api_resources, GROUP, VERSION)["resources"]
-            return any(resource["name"] == PLURAL for resource in served)
-        return False
+        served = self._find(self._custom.get_api_resources, GROUP, VERSION)
+        return served is not None and any(resource["name"] == PLURAL for resource in served["resources"])
 
     def nodes(self) -> list[Resource]:
         return self._list(self._core.list_node)
 
     def account(self, name: str) -> Resource | None:
-        with contextlib.suppress(NotFound):
-            return self._read(self._core.read_namespaced_service_account, name, self._namespace)
-        return None
+        return self._find(self._core.read_namespaced_service_account, name, self._namespace)
 
     def secret(self, name: str) -> Resource | None:
-        with contextlib.suppress(NotFound):
-            return dict(self._read(self._core.read_namespaced_secret, name, self._namespace).get("data", {}))
-        return None
+        secret = self._find(self._core.read_namespaced_secret, name, self._namespace)
+        return secret and dict(secret.get("data", {}))
 
     def check_service(self, service: Resource) -> None:
         create = self._custom.create_namespaced_custom_object

@@ -143,10 +143,8 @@ def step_pod(kubernetes: KubernetesSettings, job: StepJob) -> Resource:
         "initContainers": [files],
         "volumes": [{"name": "modelyard", "emptyDir": {}}],
     }
-    layers, metadata = (
-        [kubernetes.pod_template, job.pod_template],
-        owner_metadata(job.owner, JobRole.STEP, None),
-    )
+    layers = [kubernetes.pod_template, job.pod_template]
+    metadata = owner_metadata(job.owner, JobRole.STEP, None)
     return _pod(kubernetes, f"step-{job.name}-{job.owner.submission_id}", layers, metadata, spec, container)
 
 

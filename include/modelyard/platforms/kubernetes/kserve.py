@@ -12,7 +12,7 @@ from modelyard.errors import ModelyardError, NonRetryableError
 from modelyard.platforms.interface import Role, Service, ServiceSpec, ServiceStatus, State
 from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.api import Api
-from modelyard.platforms.kubernetes.diagnosis import Trouble, diagnose
+from modelyard.platforms.kubernetes.diagnosis import Problem, diagnose
 from modelyard.platforms.kubernetes.inference_services import FINGERPRINT, GROUP, inference_service
 from modelyard.platforms.kubernetes.owners import INSTALLATION, ROLE, TARGET, label, owner_of, selector
 from modelyard.platforms.kubernetes.readiness import judge
@@ -96,14 +96,14 @@ class KServe:
             time.sleep(0.5)
         return service
 
-    def _examine(self, pod: Resource) -> Trouble | None:
-        trouble = diagnose(pod)
-        if trouble and trouble.container:
+    def _examine(self, pod: Resource) -> Problem | None:
+        problem = diagnose(pod)
+        if problem and problem.container:
             # The status holds only a log's last 2 kB, and vLLM's cause is above two tracebacks.
             name = pod["metadata"]["name"]
-            log = self._api.log(name, trouble.container, previous=trouble.runs_again, tail_lines=LOG_LINES)
+            log = self._api.log(name, problem.container, previous=problem.runs_again, tail_lines=LOG_LINES)
             return diagnose(pod, log=log)
-        return trouble and diagnose(pod, events=self._api.events(pod))
+        return problem and diagnose(pod, events=self._api.events(pod))
 
     def _endpoint(self, service: Resource, *, external: bool) -> Endpoint | None:
         status = service.get("status", {})

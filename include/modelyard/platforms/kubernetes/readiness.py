@@ -1,14 +1,21 @@
 """Whether an InferenceService is ready.
 
 Its own status is not enough: `Ready` stays true through an update or a crash loop, and a pod that has no node
-or no image leaves it `InProgress` for ever. So the pods of the present spec have a say.
+or no image leaves it `InProgress` for ever. So the pods of the present spec count too.
 """
 
 from collections.abc import Callable, Sequence
 
 from modelyard.platforms.interface import State
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.diagnosis import Outlook, Trouble, cause_in, condition, diagnose, is_ready
+from modelyard.platforms.kubernetes.diagnosis import (
+    Problem,
+    Severity,
+    cause_in,
+    condition,
+    diagnose,
+    is_ready,
+)
 from modelyard.platforms.kubernetes.inference_services import FINGERPRINT
 from modelyard.platforms.kubernetes.owners import label
 
@@ -16,35 +23,34 @@ CRASH_LOOP = 2  # One crash may be the network's fault.
 
 
 def judge(
-    service: Resource, pods: Sequence[Resource], examine: Callable[[Resource], Trouble | None] = diagnose
+    service: Resource, pods: Sequence[Resource], examine: Callable[[Resource], Problem | None] = diagnose
 ) -> tuple[State, str]:
     """The state, and what the service waits for or why it failed."""
     model = service.get("status", {}).get("modelStatus", {})
     # With pods to look at, a failed load may be an old spec's.
-    if model.get("transitionStatus") in (
-        ("InvalidSpec",) if pods else ("InvalidSpec", "BlockedByFailedLoad")
-    ):
+    failures = ("InvalidSpec",) if pods else ("InvalidSpec", "BlockedByFailedLoad")
+    if model.get("transitionStatus") in failures:
         failure = model.get("lastFailureInfo", {})
         reason = failure.get("reason", model["transitionStatus"])
         return State.FAILED, f"KServe reports {reason}: {cause_in(failure.get('message', ''))}"
 
-    standing = [pod for pod in pods if _stands(pod)]
-    current = [pod for pod in standing if label(pod, FINGERPRINT) == label(service, FINGERPRINT)]
+    alive = [pod for pod in pods if _is_alive(pod)]
+    current = [pod for pod in alive if label(pod, FINGERPRINT) == label(service, FINGERPRINT)]
     if any(map(is_ready, current)):
-        if any(is_ready(pod) for pod in standing if pod not in current):
+        if any(is_ready(pod) for pod in alive if pod not in current):
             return State.STARTING, "Pods of the previous spec are still answering."
         if condition(service, "Ready").get("status") == "True":
             return State.READY, ""
     elif current:
-        troubles = [trouble for pod in current if (trouble := examine(pod))]
-        for trouble in troubles:
-            if trouble.outlook == Outlook.FATAL or trouble.crashes >= CRASH_LOOP:
-                return State.FAILED, trouble.message
-        return State.STARTING, troubles[0].message if troubles else "The server is loading the model."
+        problems = [problem for pod in current if (problem := examine(pod))]
+        for problem in problems:
+            if problem.severity == Severity.FATAL or problem.crashes >= CRASH_LOOP:
+                return State.FAILED, problem.message
+        return State.STARTING, problems[0].message if problems else "The server is loading the model."
     return State.STARTING, _awaited_from_kserve(service)
 
 
-def _stands(pod: Resource) -> bool:
+def _is_alive(pod: Resource) -> bool:
     """A pod that is deleted or evicted has been replaced, and says nothing about the service."""
     return "deletionTimestamp" not in pod["metadata"] and pod.get("status", {}).get("phase") != "Failed"
 

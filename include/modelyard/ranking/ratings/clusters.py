@@ -134,11 +134,8 @@ def _excess(tally: Tally, chance: Floats, labels: Integers, default_spread: floa
     rows, cluster = _by_cluster(labels, tally.clustered.counts)
     if not len(rows):
         return None
-    pair, outcome, counts = (
-        tally.clustered.pair[rows],
-        tally.clustered.outcome[rows],
-        tally.clustered.counts[rows],
-    )
+    votes = tally.clustered
+    pair, outcome, counts = votes.pair[rows], votes.outcome[rows], votes.counts[rows]
     cells = _Cells(tally, pair, cluster)
     del rows, cluster  # There may be millions of votes.
     residuals, per_vote = _SCORES[outcome] - chance[pair], (chance * (1 - chance))[pair]

@@ -23,9 +23,7 @@ def for_json(database: Database, key: str, given: Submission) -> str:
         stored.startswith(f"{key}/"), ~stored.startswith(ours)
     )
     if other := database.scalar(query.limit(1)):
-        raise BadInput(
-            f"The idempotency key was used for a different submission, {other}. Choose another."
-        )
+        raise BadInput(f"The idempotency key was used for a different submission, {other}. Choose another.")
     return ours
 
 

@@ -81,12 +81,8 @@ def rating_against_throughput(entries: Sequence[Entry]) -> Chart | None:
     front: list[Mark] = []
     others: list[Mark] = []
     for entry in sorted(entries, key=lambda entry: entry.throughput_at_target or 0):
-        rating, speed, low, high = (
-            entry.celo_rating,
-            entry.throughput_at_target,
-            entry.celo_low,
-            entry.celo_high,
-        )
+        rating, speed = entry.celo_rating, entry.throughput_at_target
+        low, high = entry.celo_low, entry.celo_high
         if rating is not None and speed is not None and entry.rating_group == group:
             tip = f"{entry.model_name} ({entry.submission_id}): {rating:.0f}, {speed:.2f} a second"
             interval = None if low is None or high is None else (low, high)

@@ -63,7 +63,7 @@ def kept(scenario, monkeypatch):
 
 
 def ask(scenario, action, model, target=None):
-    return operations.request(scenario.installation, action, model, target).order
+    return operations.request(scenario.installation, action, model, target).next_run
 
 
 def test_each_action_keeps_only_the_tasks_that_it_needs(scenario, kept):
@@ -97,9 +97,9 @@ def test_of_two_redeploys_with_a_cancellation_between_them_only_the_second_works
 
 def test_a_run_that_was_triggered_by_hand_makes_the_request_itself(scenario, kept):
     model = scenario.deployed()
-    assert kept(operations.order(Action.REDEPLOY, model), recorded=False) == set()
-    assert kept(operations.order(Action.DEACTIVATE, model), recorded=False) == {"clean_up"}
-    assert kept(operations.order(Action.REDEPLOY, model), recorded=False) >= DEPLOYING
+    assert kept(operations.new_run(Action.REDEPLOY, model), recorded=False) == set()
+    assert kept(operations.new_run(Action.DEACTIVATE, model), recorded=False) == {"clean_up"}
+    assert kept(operations.new_run(Action.REDEPLOY, model), recorded=False) >= DEPLOYING
     finish(scenario.installation, model, Run(OPERATE_DAG, "an older one"), [])
     assert scenario.statuses(model) == ["pending"]
 

@@ -14,7 +14,7 @@ from tests.support.installations import job_for, submitted
 def test_a_cancelled_run_cannot_take_the_submission_back_from_its_redeploy(installation):
     old, database = job_for(submitted(installation)), installation.database
     operations.request(installation, Action.CANCEL, old.submission_id)
-    new = operations.request(installation, Action.REDEPLOY, old.submission_id).order.run
+    new = operations.request(installation, Action.REDEPLOY, old.submission_id).next_run.run
 
     with pytest.raises(NonRetryableError, match=f"{new.run_id} of modelyard_operate has taken"):
         claim(database, old, [])

@@ -16,6 +16,7 @@ from modelyard.submissions import submissions
 from modelyard.upgrade import upgrade
 from quantizer.errors import QuantizerError
 from quantizer.stores.base import Store
+from tests.support import installations
 from tests.support.installations import job_for, quick_installation, submitted
 
 
@@ -64,7 +65,7 @@ def built(installation, *, marked=True):
 
 def tear_down(installation, model):
     stopping.fail(installation, model, "Cancelled.")
-    stopping.tear_down(installation, model, "Torn down.")
+    installations.tear_down(installation, model, "Torn down.")
 
 
 def run_reaper(installation):

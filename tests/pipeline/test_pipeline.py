@@ -22,7 +22,7 @@ from modelyard.submissions import submissions
 from modelyard.submissions.ownership import claim
 from modelyard.submissions.status import Status, change_status
 from tests.pipeline.building import artifact_of, built
-from tests.support.installations import job_for, processes_of, quick_installation, submitted
+from tests.support.installations import job_for, processes_of, quick_installation, submitted, tear_down
 from tests.support.models import VOCABULARY, tiny_model
 from tests.support.records import record_json
 from tests.support.scripted import classification, refusal, scripted
@@ -101,7 +101,7 @@ def test_an_artifact_is_built_once_for_two_submissions_and_outlives_the_first(in
     assert (artifact_of(installation, second) / "manifest.json").stat().st_mtime_ns == written
     for job, remains in ((first, True), (second, False)):
         stopping.fail(installation, job.submission_id, "Cancelled.")
-        stopping.tear_down(installation, job.submission_id, "Not wanted.")
+        tear_down(installation, job.submission_id, "Not wanted.")
         assert (artifact_of(installation, second) / "manifest.json").exists() == remains
 
 
@@ -198,7 +198,7 @@ def test_storage_and_database_mix_with_the_local_platform(tmp_path, minio, postg
         assert deployed(installation, job)["status"] == "deployed"
     finally:
         stopping.fail(installation, job.submission_id, "Over.")
-        stopping.tear_down(installation, job.submission_id, "Over.")
+        tear_down(installation, job.submission_id, "Over.")
     assert minio.client().list_objects_v2(Bucket="not-yet-there")["KeyCount"] == 0
 
 

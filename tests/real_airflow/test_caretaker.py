@@ -3,9 +3,9 @@ import sqlite3
 from datetime import timedelta
 
 from modelyard.db.tables import now
-from modelyard.lifecycle.stopping import fail, tear_down
+from modelyard.lifecycle.stopping import fail
 from modelyard.submissions import ids, submissions
-from tests.support.installations import submitted
+from tests.support.installations import submitted, tear_down
 from tests.support.servers import wait_for
 
 

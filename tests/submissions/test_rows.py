@@ -10,7 +10,7 @@ from modelyard.submissions.intake.registration import take_in
 from modelyard.submissions.records import list_records
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.status import MAY_BECOME, NotFound, Status, WrongStatus, change_status
-from tests.support.installations import job_for, submitted, tiny_submission
+from tests.support.installations import job_for, submitted, tear_down, tiny_submission
 from tests.support.records import record_json
 
 
@@ -84,7 +84,7 @@ def test_an_artifact_goes_with_its_last_reference(installation):
         folder.mkdir(parents=True)
     for each, left in ((second, [True, False]), (first, [False, False]), (first, [False, False])):
         stopping.fail(installation, each, "Cancelled.")
-        stopping.tear_down(installation, each, "Not wanted.")
+        tear_down(installation, each, "Not wanted.")
         assert [int8.exists(), fp8.exists()] == left
 
 

@@ -10,11 +10,13 @@ import psutil
 import tomlkit
 
 from modelyard.installation import Installation
+from modelyard.lifecycle import stopping
 from modelyard.settings.schema import Settings
 from modelyard.submissions import ids
 from modelyard.submissions.intake.registration import take_in
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.status import Status
 from modelyard.submissions.submissions import Run
 from tests.support.models import tiny_model
 
@@ -87,6 +89,12 @@ def submitted(installation, name="tiny", **fields):
     """Take a tiny model in, and return its id."""
     given = tiny_submission(installation.settings.home.parent, name, **fields)
     return take_in(installation, parse_submission(given), intake_key=os.urandom(8).hex())
+
+
+def tear_down(installation, submission_id, reason):
+    status = stopping.mark(installation.database, submission_id, Status.TORNDOWN, reason)
+    stopping.clean_up(installation, submission_id)
+    return status
 
 
 def job_for(submission_id, stage="stage", run_id=ids.FIRST_RUN_ID, **fields):

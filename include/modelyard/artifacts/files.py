@@ -69,10 +69,9 @@ def delete_files(
     database: Database, connections: Connections, submission_id: str, revision: str, mirror_url: str
 ) -> None:
     """Of a torn-down submission's artifacts and mirrored source, those that nothing else needs."""
+    uris = [mirror_of(mirror_url, revision), *references.unreleased(database, submission_id)]
     with from_quantizer():
-        for uri in filter(
-            None, [mirror_of(mirror_url, revision), *references.unreleased(database, submission_id)]
-        ):
+        for uri in filter(None, uris):
             _release(database, connections, uri)
     references.release(database, submission_id)  # Last: until then the lifecycle sees work left to do.
 

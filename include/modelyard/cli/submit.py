@@ -59,7 +59,7 @@ def submit(
     if idempotency_key is not None and not idempotency_key.strip():
         raise BadInput("--idempotency-key is empty. Is its variable set?")
     if summary:
-        write_file(summary, "")  # A bad path should not come to light after half an hour.
+        write_file(summary, "")  # A bad path fails now, and not after half an hour.
     with connect(url) as airflow:
         gates = Gates(*limits, _baseline(airflow, baseline, submission.targets) if baseline else None)
         submission_id, run_id = submitting.submit(airflow, submission, idempotency_key)

@@ -51,12 +51,14 @@ def operate(
     installation: Installation, runs: Runs, action: Action, submission_id: str, target: str | None = None
 ) -> OperationResult:
     runs.require(OPERATE_DAG)
-    return _start(installation, runs, operations.request(installation, action, submission_id, target))
+    outcome = operations.request(installation, action, submission_id, target)
+    return result(installation, outcome, _start(installation.database, runs, outcome))
 
 
 def resubmit(installation: Installation, runs: Runs, submission_id: str, submit_dag: str) -> OperationResult:
     runs.require(submit_dag)
-    return _start(installation, runs, operations.resubmit(installation, submission_id, submit_dag))
+    outcome = operations.resubmit(installation, submission_id, submit_dag)
+    return result(installation, outcome, _start(installation.database, runs, outcome))
 
 
 def end_test(database: Database, settings: Settings, runs: Runs, name: str) -> EndedAbTest:
@@ -68,22 +70,20 @@ def end_test(database: Database, settings: Settings, runs: Runs, name: str) -> E
     return ended
 
 
-def _start(installation: Installation, runs: Runs, outcome: Outcome) -> OperationResult:
+def _start(database: Database, runs: Runs, outcome: Outcome) -> Run | None:
     if not (request := outcome.next_run):
-        earlier = outcome.earlier
-        return result(installation, outcome, earlier if earlier and runs.knows(earlier) else None)
+        return outcome.earlier if outcome.earlier and runs.knows(outcome.earlier) else None
     if not outcome.changed and (run := runs.under_way(request)):
-        return result(installation, outcome, run)
+        return run
     try:
         runs.start(request)
     except ModelyardError as error:
-        stopping.mark(installation.database, outcome.submission_id, Status.FAILED, str(error))
+        stopping.mark(database, outcome.submission_id, Status.FAILED, str(error))
         raise
-    return result(installation, outcome, request.run)
+    return request.run
 
 
 def result(installation: Installation, outcome: Outcome, run: Run | None = None) -> OperationResult:
-    record = get_record(
-        installation.database, outcome.submission_id, installation.settings.family_friendly.minimum
-    )
+    minimum = installation.settings.family_friendly.minimum
+    record = get_record(installation.database, outcome.submission_id, minimum)
     return OperationResult(**dict(record), changed=outcome.changed, run=RunId(**asdict(run)) if run else None)

@@ -67,14 +67,13 @@ def request(
     run: Run | None = None,
 ) -> Outcome:
     """`run` is the run that makes the request and will carry it out, if one does."""
+    database = installation.database
     if action == Action.ADD_TARGET:
-        return _add_target(
-            installation.database, installation.settings, submission_id, (target or "").strip().lower()
-        )
+        return _add_target(database, installation.settings, submission_id, (target or "").strip().lower())
     if action == Action.REDEPLOY:
         return _redeploy(installation, submission_id, run)
-    changed = _stop(installation.database, action, submission_id)
-    unfinished = action == Action.TEARDOWN and references.unreleased(installation.database, submission_id)
+    changed = _stop(database, action, submission_id)
+    unfinished = action == Action.TEARDOWN and references.unreleased(database, submission_id)
     return Outcome(submission_id, changed, new_run(action, submission_id) if changed or unfinished else None)
 
 
@@ -139,9 +138,7 @@ def _add_target(database: Database, settings: Settings, submission_id: str, targ
 def resubmit(installation: Installation, submission_id: str, submit_dag: str) -> Outcome:
     """The same submission under the next version: once, so that a repeat finds the same one."""
     record, key = get_record(installation.database, submission_id), ids.RESUBMIT_PREFIX + submission_id
-    with installation.database.read() as connection:
-        known = submissions.find_by_intake_key(connection, key)
-    if known:
+    if known := submissions.find_by_intake_key(installation.database, key):
         stored = submissions.load(installation.database, known)
         is_pending = stored.status == Status.PENDING and stored.run.run_id == ids.FIRST_RUN_ID
         return Outcome(known, changed=False, earlier=Run(submit_dag, key) if is_pending else None)

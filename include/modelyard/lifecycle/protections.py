@@ -86,7 +86,7 @@ def unprotect(database: Database, submission_id: str) -> bool:
         return release(connection, submission_id, ours, "Unprotected by hand.")
 
 
-def ends_by_hand(holder: str, until: datetime | str | None) -> bool:
+def ends_by_hand(holder: str, until: datetime | None) -> bool:
     """Whether `unprotect` ends this protection."""
     return holder == BY_HAND or until is not None
 

@@ -51,12 +51,6 @@ def fail(installation: Installation, submission_id: str, reason: str, *, owner: 
     return status
 
 
-def tear_down(installation: Installation, submission_id: str, reason: str) -> Status:
-    status = mark(installation.database, submission_id, Status.TORNDOWN, reason)
-    clean_up(installation, submission_id)
-    return status
-
-
 def mark(
     within: Database | sa.Connection,
     submission_id: str,
@@ -67,7 +61,7 @@ def mark(
     owner: Run | None = None,
     as_of: datetime | None = None,
 ) -> Status:
-    """The first half of each of the three: the record. Return the status afterwards.
+    """The first half of stopping: the record. Return the status afterwards.
 
     Nothing changes if another run than `owner` has the submission, or if its status is newer than `as_of`.
     """

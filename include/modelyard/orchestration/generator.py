@@ -54,11 +54,8 @@ def shard_of(submission_id: str, shards: int) -> int:
 def _validated(submission_id: str, stored: str) -> Shape:
     shape = Shape.model_validate_json(stored)
     names = [target.name for target in shape.targets]
-    if (
-        not names
-        or len(set(names)) < len(names)
-        or not all(re.fullmatch(r"[\w-]+", n) for n in [submission_id, *names])
-    ):
+    are_words = all(re.fullmatch(r"[\w-]+", name) for name in [submission_id, *names])
+    if not names or len(set(names)) < len(names) or not are_words:
         raise ValueError(f"its id or its targets ({names}) cannot name tasks")
     return shape
 
@@ -98,7 +95,7 @@ def submission_dag(submission_id: str, shape: Shape, settings: Settings, fileloc
         description=f"{shape.quantization} on {', '.join(target.name for target in shape.targets)}",
         doc_md=_DOC.format(id=submission_id, record=record),
         tags={"modelyard", "submission", shape.quantization, *(target.name for target in shape.targets)},
-        # Later tasks go first, so that a crowd of submissions does not start all its profilers at once.
+        # Later tasks go first, so that many submissions do not start all their profilers at once.
         default_args=default_args(settings) | {"submission_id": submission_id, "weight_rule": "upstream"},
         is_paused_upon_creation=False,
         max_active_runs=1,

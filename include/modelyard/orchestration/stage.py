@@ -110,11 +110,9 @@ class StageOperator(BaseOperator):
     def _cause(self, error: BaseException) -> str:
         if isinstance(error, AirflowTaskTimeout) and self.execution_timeout:
             return f"It did not finish within its timeout of {self.execution_timeout.total_seconds():g} s."
-        return (
-            str(error)
-            if isinstance(error, ModelyardError | SystemExit)
-            else f"{type(error).__name__}: {error}"
-        )
+        if isinstance(error, ModelyardError | SystemExit):
+            return str(error)
+        return f"{type(error).__name__}: {error}"
 
 
 def _exit(number: int, frame: object) -> None:

@@ -85,7 +85,7 @@ def _is_pending(context: Context) -> bool:
 
 
 @task.run_if(_is_pending, "The submission has had its run.")
-# A sensor holds a worker, and a crowd of them must leave some to the submissions that are under way.
+# A sensor holds a worker, and many at once must leave some to the submissions that are under way.
 @task.sensor(poke_interval=0.25, timeout=600, max_active_tis_per_dag=4, on_failure_callback=_fail_submission)
 def wait_for_dag(submission_id: Any) -> PokeReturnValue:
     """Waits for the DAG processor to parse the generator again. If it times out, look at the import errors."""

@@ -61,9 +61,8 @@ def _prepare(installation: Installation, task: TaskRun) -> tuple[Step, dict[str,
     results.forget(database, task)
     # Found again, since a failed submission that is started again takes the present steps.
     step = _find(database, task)
-    return step, get_record(
-        database, submission_id, installation.settings.family_friendly.minimum
-    ).model_dump(mode="json")
+    shown = get_record(database, submission_id, installation.settings.family_friendly.minimum)
+    return step, shown.model_dump(mode="json")
 
 
 def _find(database: Database, task: TaskRun) -> Step:

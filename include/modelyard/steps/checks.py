@@ -10,16 +10,13 @@ from modelyard.steps.settings import Step
 
 def check_steps(steps: Iterable[Step]) -> Iterator[Finding]:
     for step in steps:
+        if not step.function:
+            yield Finding("steps", Status.OK, f"{step.name}: {step.image} is named, but not pulled.")
+            continue
         try:
-            if step.function:
-                load_function(step.function)
+            load_function(step.function)
         except BadInput as error:
             remedy = "Until then this step fails for every submission."
             yield Finding("steps", Status.FAILED, f"{step.name}: {error}", remedy)
         else:
-            what = (
-                f"{step.function} can be imported"
-                if step.function
-                else f"{step.image} is named, but not pulled"
-            )
-            yield Finding("steps", Status.OK, f"{step.name}: {what}.")
+            yield Finding("steps", Status.OK, f"{step.name}: {step.function} can be imported.")

@@ -26,16 +26,12 @@ def list_records(
     """Newest first."""
     query = _SUMMARY.where(submissions.c.status == status) if status else _SUMMARY
     query = query.order_by(submissions.c.timestamp.desc(), submissions.c.submission_id)
-    with database.read() as connection:
-        return [Summary(**row) for row in connection.execute(query.limit(limit).offset(offset)).mappings()]
+    return [Summary(**row._asdict()) for row in database.rows(query.limit(limit).offset(offset))]
 
 
 def count_records(database: Database, *, status: str | None = None) -> int:
     query = sa.select(sa.func.count()).select_from(submissions)
-    with database.read() as connection:
-        return connection.execute(
-            query.where(submissions.c.status == status) if status else query
-        ).scalar_one()
+    return int(database.scalar(query.where(submissions.c.status == status) if status else query))
 
 
 def get_record(database: Database, submission_id: str, minimum: float | None = None) -> Record:

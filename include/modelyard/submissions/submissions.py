@@ -86,9 +86,9 @@ class StoredSubmission:
     family_friendly_score: float | None
 
 
-def find_by_intake_key(connection: sa.Connection, intake_key: str) -> str | None:
+def find_by_intake_key(within: Database | sa.Connection, intake_key: str) -> str | None:
     query = sa.select(submissions.c.submission_id).where(submissions.c.intake_key == intake_key)
-    found: str | None = connection.scalar(query)
+    found: str | None = within.scalar(query)
     return found
 
 

@@ -79,9 +79,8 @@ def _parse_literal(text: str, as_json: json.JSONDecodeError) -> Any:
 def _require_commas(text: str) -> None:
     """Python would join the stopping words 'a' 'b' into one."""
     tokens = tokenize.generate_tokens(io.StringIO(text).readline)
-    for first, second in itertools.pairwise(
-        t for t in tokens if t.type not in (tokenize.NL, tokenize.COMMENT)
-    ):
+    code = (each for each in tokens if each.type not in (tokenize.NL, tokenize.COMMENT))
+    for first, second in itertools.pairwise(code):
         if first.type == second.type == tokenize.STRING:
             raise BadText("a comma is missing.", second.start[0], second.start[1] + 1)
 

@@ -35,9 +35,8 @@ def read_table(
     for number, line in enumerate(itertools.islice(lines, _HEADER_WITHIN), start):
         for delimiter in ",;\t|":
             with contextlib.suppress(csv.Error):
-                names = list(
-                    map(normal, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-                )
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+                names = list(map(normal, cells))
                 absent = [each for each in required if each not in names and or_else.get(each) not in names]
                 missing = min(missing, absent, key=len)
                 if twice := [column for column in required if names.count(column) > 1]:

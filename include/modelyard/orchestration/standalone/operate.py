@@ -6,7 +6,7 @@ from typing import Any
 from modelyard.installation import Installation
 from modelyard.orchestration.standalone.run import run_dag, settle, why_it_ended
 from modelyard.submissions import stages
-from modelyard.submissions.record import Record, Stage
+from modelyard.submissions.record import Record
 from modelyard.submissions.records import get_record
 from modelyard.submissions.submissions import Run
 
@@ -25,7 +25,7 @@ def run_operation(
 
     def report() -> None:
         record = get_record(installation.database, submission_id)
-        record.stages = [each for each in record.stages if _run(each) not in earlier]
+        record.stages = [each for each in record.stages if Run(each.dag_id, each.run_id) not in earlier]
         on_record(record)
 
     reason = "Cancelled."
@@ -39,9 +39,5 @@ def run_operation(
     return green
 
 
-def _run(stage: Stage) -> Run:
-    return Run(stage.dag_id, stage.run_id)
-
-
 def _runs(record: Record) -> set[Run]:
-    return set(map(_run, record.stages))
+    return {Run(stage.dag_id, stage.run_id) for stage in record.stages}

@@ -16,9 +16,8 @@ def take_in(
 
     With `by_weights`, a repeat looks the weights up, and is a new submission if they have changed.
     """
-    with installation.database.read() as connection:
-        if known := submissions.find_by_intake_key(connection, intake_key):
-            return known
+    if known := submissions.find_by_intake_key(installation.database, intake_key):
+        return known
     settings, platform = installation.settings, installation.platform
     submission = admit(given, settings)
     # Not part of `admit`, so that `validate` and `render` work before an installation is set up.

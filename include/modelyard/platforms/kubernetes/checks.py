@@ -25,7 +25,7 @@ def check_cluster(client: ApiClient, settings: Settings) -> Iterator[Finding]:
     cluster = Inspector(client, settings.kubernetes.namespace)
     where = f"Kubernetes {cluster.version()} at {client.configuration.host}"
     user = cluster.user()
-    yield Finding("cluster", Status.OK, f"{where} knows us as {user}.")
+    yield Finding("cluster", Status.OK, f"{where} accepts our login as {user}.")
     yield (crd := _check_crd(cluster))
     yield (permissions := _check_permissions(cluster, user, settings.kubernetes.namespace))
     yield check_accounts(cluster, settings.kubernetes)

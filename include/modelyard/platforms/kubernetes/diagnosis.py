@@ -102,7 +102,7 @@ def _interruption(pod: Resource) -> str | None:
     if status.get("reason") == "DeadlineExceeded":
         return f"The pod was stopped at its deadline of {pod['spec']['activeDeadlineSeconds']:,} s."
     if status.get("phase") == "Failed" and status.get("reason"):
-        return f"The node gave the pod up ({status['reason']}): {status.get('message', '')}".strip()
+        return f"The node stopped the pod ({status['reason']}): {status.get('message', '')}".strip()
     if disruption.get("status") == "True":
         return f"The pod was evicted ({disruption.get('reason')}): {disruption.get('message', '')}".strip()
     if "deletionTimestamp" in pod["metadata"]:

@@ -21,7 +21,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/mypy
 
-test-cluster: .venv/.dev
+test-cluster: .venv/.dev .venv/.benchmarks
 	$(BIN)/pytest -m servers
 	tests/on_cluster/run
 	tests/on_cluster/run tests/on_cluster/faults -k quick
@@ -32,7 +32,7 @@ test-faults: .venv/.dev
 astro:
 	$(PYTHON) astro/stage.py
 
-.venv/.local .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.local .venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Modelyard and its dependencies into .venv (a few minutes, about 2 GB)."
 	$(PIP) --editable ".[$*]"
 	@touch $@

@@ -13,7 +13,7 @@ FROM ${PYTHON_BASE} AS wheel
 COPY . /source
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist /source \
     && cp /source/constraints.txt /dist \
-    && for extra in quantizer engine gateway airflow; do \
+    && for extra in quantizer engine gateway benchmarks airflow; do \
          printf '%s[%s]\n-c constraints.txt\n' /dist/*.whl "$extra" > "/dist/$extra.txt"; \
        done
 
@@ -50,6 +50,13 @@ USER 2000:0
 ENV HOME=/tmp USER=modelyard
 ENTRYPOINT ["modelyard"]
 CMD ["gateway", "--host", "0.0.0.0"]
+
+# Needed only for `evaluation.tasks`.
+FROM ${PYTHON_BASE} AS benchmarks
+RUN --mount=from=wheel,source=/dist,target=/dist pip install --no-cache-dir -r /dist/benchmarks.txt
+USER 2000:0
+ENV HOME=/tmp USER=modelyard
+ENTRYPOINT ["python", "-m", "modelyard.harness"]
 
 # For the Helm chart, which logs users in with FAB and keeps Airflow's tables in PostgreSQL.
 FROM ${AIRFLOW_BASE} AS airflow

@@ -139,3 +139,21 @@ def test_an_older_schema_breaks_no_dag_file_and_is_not_migrated(installation, mo
 def test_an_operation_finishes_last_whichever_tasks_are_skipped(installation, monkeypatch):
     dag = dags_in(DAGS / "operate.py", monkeypatch)["modelyard_operate"]
     assert dag.get_task("finish").upstream_task_ids == set(dag.task_ids) - {"begin", "finish"}
+
+
+def test_cases_and_benchmarks_are_stages_of_what_is_submitted_while_they_are_set(
+    installation, tmp_path, monkeypatch
+):
+    evaluation = {"cases": "cases.jsonl", "tasks": ["hellaswag"]}
+    without = submitted(installation)
+    with_them = submitted(quick_installation(tmp_path, platform="kubernetes", evaluation=evaluation))
+    dags = dags_in(DAGS / "submissions.py", monkeypatch)
+
+    assert not {"evaluation", "benchmarks"} & set(dags[f"modelyard__{without}"].task_ids)
+    for name, operator in (("evaluation", "EvaluationOperator"), ("benchmarks", "BenchmarksPodOperator")):
+        task = dags[f"modelyard__{with_them}"].get_task(name)
+        assert (task.task_type, task.upstream_task_ids, task.downstream_task_ids) == (
+            operator,
+            {"deployed"},
+            {"finish"},
+        )

@@ -62,7 +62,7 @@ def test_the_gateway_and_the_chart_use_only_shipped_accounts_and_secrets():
 
 def test_every_image_that_pods_ask_for_has_a_recipe():
     settings = Settings(kubernetes={"image_registry": "ours"})
-    asked = {images.gateway_image(settings.kubernetes)}
+    asked = {images.gateway_image(settings.kubernetes), images.benchmarks_image(settings.kubernetes)}
     for pool in settings.pools.values():
         asked |= {
             image(settings.kubernetes, pool) for image in (images.quantizer_image, images.serving_image)

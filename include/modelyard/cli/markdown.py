@@ -28,6 +28,8 @@ def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict
         parts.append(_table(heads, (_target(each, profiles.get(each.target)) for each in record.artifacts)))
     if evaluation := record.newest_evaluation:
         parts.append(_evaluation(evaluation))
+    if scores := record.benchmark_scores:
+        parts.append(_table(["Benchmark", "Score"], ([_text(each.name), each.describe()] for each in scores)))
     if check := record.reply_check:
         parts.append(_text(" ".join([f"Reply check {check.describe()}.", *check.warnings])))
     if score := record.newest_score:

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.output import Json, console, print_json, printable, progress, warn, write_file
 from modelyard.errors import BadInput
+from modelyard.measure.benchmarks.scores import BenchmarkScore, side_by_side
 from modelyard.submissions.exports import Format, encode
 from modelyard.submissions.figures import number
 from modelyard.typed import suggest
@@ -140,6 +141,10 @@ def warn_of_groups(groups: int) -> None:
 def _table(rows: Sequence[dict[str, Any]], groups: int) -> Table:
     labelled = any(row.get("num_model_labelled") for row in rows)
     lines = [_cells(row, grouped=groups > 1, labelled=labelled) for row in rows]
+    scores = [[BenchmarkScore(**each) for each in row.get("benchmark_scores") or ()] for row in rows]
+    for name, column in side_by_side(scores).items():
+        for line, score in zip(lines, column, strict=True):
+            line[printable(name)] = score.describe() if score else "-"
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     if any(row.get("pareto") for row in rows):
         table.caption = "* No other model is both better and faster."

@@ -74,6 +74,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         *(("Warning", text) for text in (check.warnings if check else ())),
         ("Family friendly", score and f"{score.describe()}, by {score.classifier}"),
         ("Evaluation", record.newest_evaluation and record.newest_evaluation.describe()),
+        *((each.name, each.describe()) for each in record.benchmark_scores or ()),
+        ("Warning", record.benchmarks and record.benchmarks.warning),
         *(("Forced", f"Promoted as {each.name}. {each.reason}") for each in record.forced_promotions),
         ("Rating", record.celo_rating is not None and _rating(record)),
         *((name, _result(value)) for name, value in record.results.items()),

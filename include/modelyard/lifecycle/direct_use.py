@@ -23,7 +23,7 @@ from modelyard.submissions.status import SERVING
 
 log = logging.getLogger(__name__)
 
-_SCORING_STAGES = ("family_friendly", "evaluation")
+_SCORING_STAGES = ("family_friendly", "evaluation", "benchmarks")
 _SERVICES_AT_ONCE = 8
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from airflow.sdk import TaskGroup, TriggerRule, chain
 
 from modelyard.orchestration.operators import (
+    BenchmarksOperator,
     DeleteProfilerOperator,
     DeployedOperator,
     DeployOperator,
@@ -67,7 +68,11 @@ def profile(shape: Shape, target: TargetShape) -> tuple[StageOperator, StageOper
 
 
 def evaluations(shape: Shape) -> list[StageOperator]:
-    return [EvaluationOperator(pool=shape.load_pool)] if shape.evaluation else []
+    wanted: dict[type[StageOperator], bool] = {
+        EvaluationOperator: shape.evaluation,
+        job_operators(shape).benchmarks: shape.benchmarks,
+    }
+    return [operator(pool=shape.load_pool) for operator, is_wanted in wanted.items() if is_wanted]
 
 
 def steps(shape: Shape, when: When) -> list[StepOperator]:
@@ -86,6 +91,7 @@ class JobOperators:
     quantize: type[QuantizeOperator] = QuantizeOperator
     profile: type[ProfileOperator] = ProfileOperator
     container_step: type[StepOperator] = StepOperator
+    benchmarks: type[BenchmarksOperator] = BenchmarksOperator
 
 
 def job_operators(shape: Shape) -> JobOperators:
@@ -94,4 +100,4 @@ def job_operators(shape: Shape) -> JobOperators:
     from modelyard.orchestration import pods  # The Kubernetes provider takes seconds to import.
 
     sweep = pods.ProfilePodOperator if shape.profile_in_pod else ProfileOperator
-    return JobOperators(pods.QuantizePodOperator, sweep, pods.StepPodOperator)
+    return JobOperators(pods.QuantizePodOperator, sweep, pods.StepPodOperator, pods.BenchmarksPodOperator)

@@ -104,6 +104,22 @@ class EvaluationOperator(StageOperator):
         return stored.status == Status.PENDING
 
 
+class BenchmarksOperator(StageOperator):
+    default_task_id = "benchmarks"
+    default_timeout = LONG
+
+    def call(self, task: TaskRun) -> dict[str, Any]:
+        from modelyard.pipeline.benchmarks import benchmarks
+
+        return benchmarks(self.installation, task)
+
+    def runs_on_redeploy(self, stored: StoredSubmission) -> bool:
+        from modelyard.submissions.records import get_record
+
+        record = get_record(self.installation.database, stored.submission_id)
+        return stored.status == Status.PENDING and record.benchmark_scores is None
+
+
 class ProfileOperator(StageOperator):
     """Starts a profiler, waits for it, measures it and deletes it, all in one slot of its pool."""
 

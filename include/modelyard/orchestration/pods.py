@@ -13,7 +13,12 @@ from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import ApiException, V1Pod
 
 from modelyard.errors import ModelyardError
-from modelyard.orchestration.operators import ProfileOperator, QuantizeOperator, StepOperator
+from modelyard.orchestration.operators import (
+    BenchmarksOperator,
+    ProfileOperator,
+    QuantizeOperator,
+    StepOperator,
+)
 from modelyard.orchestration.stage import TERMINATED, StageOperator
 from modelyard.platforms.interface import Job
 from modelyard.platforms.kubernetes.api import Api
@@ -170,6 +175,26 @@ class StepPodOperator(PodOperator, StepOperator):
     def examine(self, name: str) -> None:
         super().examine(name)
         self._files_log = self.api.log(name, FILES_CONTAINER)
+
+
+class BenchmarksPodOperator(PodOperator, BenchmarksOperator):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"deferrable": False, "reattach_on_restart": False} | kwargs)
+        self._pod_log = ""
+
+    def perform(self, context: Context) -> None:
+        from modelyard.lifecycle.direct_use import own_requests
+        from modelyard.pipeline import benchmarks
+
+        installation, task = self.installation, self.task_run(context)
+        job = benchmarks.plan(installation, task)
+        with own_requests(installation.services, installation.settings, task.submission_id):
+            self.run_pod(context, job)
+        self.push_result(context, benchmarks.record(installation, task, self._pod_log.split("\n")))
+
+    def examine(self, name: str) -> None:
+        super().examine(name)
+        self._pod_log = self.api.log(name, MAIN_CONTAINER, tail_lines=100)
 
 
 def _name(pod: V1Pod) -> str:

@@ -142,13 +142,25 @@ class StepJob:
     """One more byte than this is read, so that a longer result can be told."""
 
 
-Job = QuantizeJob | ProfileJob | StepJob
+@dataclass(frozen=True)
+class BenchmarksJob:
+    owner: Owner
+    argument: str
+    """What follows `python -m modelyard.harness`."""
+    artifact: str
+    """Where it reads the tokenizer."""
+
+
+Job = QuantizeJob | ProfileJob | StepJob | BenchmarksJob
 RECORD_VARIABLE, RESULT_VARIABLE = "MODELYARD_STEP_RECORD", "MODELYARD_STEP_RESULT"
 
 
 class Jobs(Protocol):
-    def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
-        """Run the job from within the task, and return a step's result. `on_line` may raise to stop it."""
+    def run(self, job: QuantizeJob | StepJob | BenchmarksJob, on_line: Callable[[], None]) -> bytes:
+        """Run the job from within the task, and return a step's result or the harness's last lines.
+
+        `on_line` may raise to stop it.
+        """
 
     def list(self) -> dict[str, Owner]:
         """The jobs of this installation that can outlive their task, by name."""

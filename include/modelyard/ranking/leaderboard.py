@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
+from modelyard.measure.benchmarks.scores import BenchmarkScore
 from modelyard.ranking.pareto import unbeaten
 from modelyard.submissions.record import Summary
 from modelyard.submissions.records import list_records
@@ -68,6 +69,7 @@ class Entry(Standing):
     model_num_parameters: int
     quantization: str
     gpu_counts: dict[str, int] | None
+    benchmark_scores: list[BenchmarkScore] | None = None
 
 
 class RankedSummary(Standing, Summary):

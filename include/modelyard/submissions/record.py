@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
-from modelyard.measure.benchmarks.scores import BenchmarkScore
+from modelyard.measure.benchmarks.scores import BenchmarkScore, HarnessRun
 from modelyard.measure.evaluation.results import EvaluationSummary, ForcedPromotion
 from modelyard.measure.profiling.regression import Comparison
 from modelyard.measure.profiling.results import Level, Profile, Row
@@ -166,9 +166,10 @@ class Results(Part):
 
     steps: dict[str, Any] = Field({}, description="What each of the team's own steps returned, by name.")
     reply_check: ReplyCheck | None = None
+    benchmarks: HarnessRun | None = Field(None, description="The run behind `benchmark_scores`.")
 
 
-_SHOWN_APART = {"reply_check"}
+_SHOWN_APART = {"reply_check", "benchmarks"}
 
 
 class Record(Results, Summary):

@@ -30,6 +30,7 @@ class Shape(BaseModel, frozen=True):
     targets: tuple[TargetShape, ...]
     profile_in_pod: bool = False
     evaluation: bool = False
+    benchmarks: bool = False
     steps: tuple[Step, ...] = ()
     """These alone are set again when a new run becomes the submission's owner."""
 
@@ -43,6 +44,7 @@ class Shape(BaseModel, frozen=True):
             ),
             profile_in_pod=settings.kubernetes.profile_in_pod,
             evaluation=bool(settings.evaluation.cases),
+            benchmarks=bool(settings.evaluation.tasks),
             steps=tuple(settings.steps),
         )
 

@@ -14,7 +14,7 @@ CLEAN = [{"message": "Un café, ça va?", "contains": ["oui", "café"]}, {"messa
     [
         "\n".join(map(json.dumps, reversed(CLEAN))).encode(),
         json.dumps(CLEAN, indent=2).encode("utf-16"),
-        "Our cases\r\nMessage;Contains;Equals;Notes\r\n"
+        "Our cases\r\nMessage;Contains;Equals;Remarks\r\n"
         '"Un café, ça va?";"[""oui"", ""café""]";;x\r\n;;;\r\n6 x 7?;;42\r\n'.encode("utf-8-sig"),
         ',message,contains,contains,equals\n0,"Un cafe\u0301, ça va?",oui,cafe\u0301,\n1,6 x 7? ,,,42\n'.encode(),
         b'{"id": 1, "message": "Un caf\\u00e9, \\u00e7a va?", "contains": ["oui", "caf\\u00e9"], "equals": ""}\n'
@@ -71,9 +71,20 @@ def test_a_bad_case_is_named_by_its_line(bad, cause):
         parse_cases(f"{json.dumps(CLEAN[0])}\n\n{bad}", "cases.jsonl")
 
 
+def test_a_mistake_at_the_start_of_jsonl_is_not_taken_for_csv():
+    with pytest.raises(BadInput, match="line 1: not a JSON object"):
+        parse_cases("# Our cases\n" + json.dumps(CLEAN[0]), "cases.jsonl")
+
+
 def test_an_unquoted_comma_does_not_shift_the_checks():
     with pytest.raises(BadInput, match="line 2: this row has more cells"):
         parse_cases("message,contains\nHi, you,Hello\n", "cases.csv")
+
+
+@pytest.mark.parametrize("column", ["rubrik", "Expected output", "must not say"])
+def test_a_column_that_may_be_a_check_is_not_ignored(column):
+    with pytest.raises(BadInput, match="line 2: unknown key"):
+        parse_cases(f"message,contains,{column}\nHi,Hello,Bye\n", "cases.csv")
 
 
 def test_the_limits(tmp_path):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
 from modelyard.errors import BadInput
-from modelyard.platforms.interface import Owner, ProfileJob
-from modelyard.platforms.kubernetes.jobs import profile_pod
+from modelyard.platforms.interface import BenchmarksJob, Owner, ProfileJob
+from modelyard.platforms.kubernetes.jobs import job_pod, profile_pod
 from modelyard.platforms.kubernetes.owners import owner_of
 from modelyard.submissions.ids import submission_id
 from tests.platforms.kubernetes.builders import GIB, OWNER, container, quantizer, settings
@@ -89,3 +89,20 @@ def test_a_profile_pod_goes_beside_its_service_and_takes_no_gpu():
     assert list(preference["podAffinityTerm"]["labelSelector"]["matchLabels"].values()) == ["p-1"]
     assert pod["spec"]["nodeSelector"] == SETTINGS.pools["l40s"].node_selector
     assert list(container(pod)["resources"]["limits"]) == ["memory"]
+
+
+def test_the_harness_runs_in_its_own_image_on_any_node_with_no_gpu():
+    pod = job_pod(SETTINGS, BenchmarksJob(OWNER, "e30=", "s3://artifacts/a"))
+
+    assert container(pod)["image"] == "registry.example.com/ml/modelyard-benchmarks:1"
+    assert [*container(pod)["command"], *container(pod)["args"]] == [
+        "python",
+        "-m",
+        "modelyard.harness",
+        "e30=",
+    ]
+    assert (list(container(pod)["resources"]["limits"]), pod["spec"].get("nodeSelector")) == (
+        ["memory"],
+        None,
+    )
+    assert owner_of(pod) == OWNER

@@ -1,6 +1,8 @@
 """Read cases from JSONL or CSV. A bad case is named by its line."""
 
+import difflib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
@@ -28,6 +30,9 @@ from quantizer.text.tables import normal, read_table
 _METADATA = ("name", "description", "category", "topic", "tags", "source", "comment", "notes")
 _TURNS = ("conversation", "messages", "chat_history")
 _KEYS = ("id", "message", *CHECKS, *dict.fromkeys([*_TURNS, *Conversation.model_fields]), *_METADATA)
+_SOUNDS_LIKE_A_KEY = re.compile(
+    "answer|assert|contain|context|equal|expect|include|match|must|regex|should|system"
+)
 _LISTS = ("contains", "not_contains", "regex")
 
 
@@ -40,7 +45,7 @@ def parse_cases(given: str | list[Record], file_name: str) -> CaseSet:
     """`given` is a file's text, or its objects, which are then numbered as lines."""
     cases, copies = list[NumberedCase](), Counter[str]()
     with errors_about(file_name):
-        for line, record in _records(given) if isinstance(given, str) else enumerate(given, 1):
+        for line, record in _records(given, file_name) if isinstance(given, str) else enumerate(given, 1):
             if len(cases) == MAX_CASES:
                 raise BadText(f"it has more than the limit of {MAX_CASES:,} cases. Split it.")
             case = _case(record, line)
@@ -53,14 +58,16 @@ def parse_cases(given: str | list[Record], file_name: str) -> CaseSet:
     return CaseSet(PurePath(file_name).name, tuple(cases))
 
 
-def _records(text: str) -> Iterable[tuple[int, Record]]:
-    if not text.strip() or starts_records(text.lstrip().partition("\n")[0]):
+def _records(text: str, file_name: str) -> Iterable[tuple[int, Record]]:
+    is_named_json = PurePath(file_name).suffix.lower() in (".json", ".jsonl")
+    if is_named_json or not text.strip() or starts_records(text.lstrip().partition("\n")[0]):
         return read_records(split_lines(text), MAX_BYTES)
     return _rows(text)
 
 
 def _rows(text: str) -> Iterator[tuple[int, Record]]:
     names, rows = read_table(split_lines(text), ["message"], MAX_BYTES, or_else={"message": "conversation"})
+    names = ["" if _is_a_remark(name) else name for name in names]
     for line, cells in rows:
         if any(cell.strip() for cell in cells[len(names) :]):
             raise BadText("this row has more cells than the header. Put text with a comma in quotes.", line)
@@ -76,6 +83,13 @@ def _rows(text: str) -> Iterator[tuple[int, Record]]:
                 record[name] = _json(cell, line) if name in _TURNS else cell
         if record:
             yield line, record
+
+
+def _is_a_remark(column: str) -> bool:
+    """Spreadsheets have columns for people too. One that may be meant as a check must not be lost in silence."""
+    return not (
+        _SOUNDS_LIKE_A_KEY.search(column) or difflib.get_close_matches(column[:60], _KEYS, cutoff=0.7)
+    )
 
 
 def _json(cell: str, line: int) -> Any:

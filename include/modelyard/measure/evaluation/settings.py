@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from modelyard.typed import Typed
+from modelyard.typed import Typed, Words
 
 
 class EvaluationSettings(Typed):
@@ -13,6 +13,13 @@ class EvaluationSettings(Typed):
     baseline: str | None = None
     """An id or a promoted name."""
     minimum: float | None = Field(None, ge=0, le=1)
+    tasks: Words = []
+    """Of lm-evaluation-harness."""
+    task_folder: str | None = None
+    """With tasks of the team's own, where the job runs."""
+    num_fewshot: int | None = Field(None, ge=0)
+    limit: int | None = Field(None, ge=1)
+    """The most samples of each task."""
     concurrency: int = Field(4, ge=1, le=256)
 
     @model_validator(mode="after")

@@ -24,6 +24,10 @@ def gateway_image(kubernetes: KubernetesSettings) -> str:
     return _ours(kubernetes, "gateway")  # It has the load generator and the tokenizers, and no torch.
 
 
+def benchmarks_image(kubernetes: KubernetesSettings) -> str:
+    return _ours(kubernetes, "benchmarks")
+
+
 def sidecar_image(kubernetes: KubernetesSettings) -> str:
     return kubernetes.sidecar_image or gateway_image(kubernetes)
 

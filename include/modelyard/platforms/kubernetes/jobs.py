@@ -9,13 +9,19 @@ from modelyard.errors import BadInput, ModelyardError, NonRetryableError
 from modelyard.platforms.interface import (
     RECORD_VARIABLE,
     RESULT_VARIABLE,
+    BenchmarksJob,
     Job,
     ProfileJob,
     QuantizeJob,
     StepJob,
 )
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image, sidecar_image
+from modelyard.platforms.kubernetes.images import (
+    benchmarks_image,
+    gateway_image,
+    quantizer_image,
+    sidecar_image,
+)
 from modelyard.platforms.kubernetes.owners import owner_metadata
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.kubernetes.workloads import (
@@ -32,6 +38,7 @@ from modelyard.settings.schema import Settings
 from modelyard.submissions.ids import service_name
 
 SCRATCH = "/scratch"
+_BENCHMARKS_SECONDS = 12 * 3600
 
 FILES_CONTAINER = "files"
 """A step's sidecar. It writes the record before the step starts, and prints the result when it has ended."""
@@ -52,6 +59,7 @@ class JobRole(StrEnum):
     QUANTIZE = "quantize"
     PROFILE = "profile"
     STEP = "step"
+    BENCHMARKS = "benchmarks"
 
 
 def job_pod(settings: Settings, job: Job) -> Resource:
@@ -62,6 +70,8 @@ def job_pod(settings: Settings, job: Job) -> Resource:
             return profile_pod(settings, job)
         case StepJob():
             return step_pod(settings.kubernetes, job)
+        case BenchmarksJob():
+            return benchmarks_pod(settings.kubernetes, job)
 
 
 def quantize_pod(settings: Settings, job: QuantizeJob) -> Resource:
@@ -108,6 +118,27 @@ def profile_pod(settings: Settings, job: ProfileJob) -> Resource:
         "affinity": {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},
     }
     return _pod_with_s3(settings, JobRole.PROFILE, job, spec, container)
+
+
+def benchmarks_pod(kubernetes: KubernetesSettings, job: BenchmarksJob) -> Resource:
+    """It only sends requests, so it runs on any node."""
+    container = {
+        "image": benchmarks_image(kubernetes),
+        "command": ["python", "-m", "modelyard.harness"],
+        "args": verbatim([job.argument]),
+        "env": [hub_token(kubernetes)],
+        "envFrom": _s3_variables(kubernetes),
+        "resources": {"requests": {"cpu": "1", "memory": "4Gi"}, "limits": {"memory": "4Gi"}},
+    }
+    spec = {
+        "activeDeadlineSeconds": _BENCHMARKS_SECONDS,
+        "serviceAccountName": kubernetes.job_service_account,
+    }
+    name, metadata = (
+        f"benchmarks-{job.owner.submission_id}",
+        owner_metadata(job.owner, JobRole.BENCHMARKS, None),
+    )
+    return _pod(kubernetes, name, [kubernetes.pod_template], metadata, spec, container)
 
 
 def step_pod(kubernetes: KubernetesSettings, job: StepJob) -> Resource:
@@ -166,11 +197,15 @@ def _as_arguments(record: str) -> list[str]:
     return [encoded[start : start + _ARGUMENT_BYTES] for start in range(0, len(encoded), _ARGUMENT_BYTES)]
 
 
+def _s3_variables(kubernetes: KubernetesSettings) -> list[Resource]:
+    return [{"secretRef": {"name": kubernetes.s3_secret, "optional": True}}]
+
+
 def _pod_with_s3(
     settings: Settings, role: JobRole, job: QuantizeJob | ProfileJob, spec: Resource, container: Resource
 ) -> Resource:
     kubernetes = settings.kubernetes
-    container = container | {"envFrom": [{"secretRef": {"name": kubernetes.s3_secret, "optional": True}}]}
+    container = container | {"envFrom": _s3_variables(kubernetes)}
     return _pod(
         kubernetes,
         f"{role}-{job.target}-{job.owner.submission_id}",

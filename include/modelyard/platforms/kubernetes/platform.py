@@ -7,7 +7,13 @@ from modelyard.connections import Connections
 from modelyard.errors import BadInput
 from modelyard.findings import Finding, Status
 from modelyard.platforms.interface import Jobs, Serving
-from modelyard.platforms.kubernetes.images import gateway_image, quantizer_image, serving_image, sidecar_image
+from modelyard.platforms.kubernetes.images import (
+    benchmarks_image,
+    gateway_image,
+    quantizer_image,
+    serving_image,
+    sidecar_image,
+)
 from modelyard.settings.schema import Settings
 
 
@@ -56,6 +62,8 @@ class KubernetesPlatform:
         images = {quantizer_image(kubernetes, pool), serving_image(kubernetes, pool)}
         if kubernetes.profile_in_pod:
             images.add(gateway_image(kubernetes))
+        if self._settings.evaluation.tasks:
+            images.add(benchmarks_image(kubernetes))
         if any(step.image for step in self._settings.steps):
             images.add(sidecar_image(kubernetes))
         return images

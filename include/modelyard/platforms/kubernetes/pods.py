@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from modelyard.errors import NonRetryableError
-from modelyard.platforms.interface import Owner, QuantizeJob, StepJob
+from modelyard.platforms.interface import BenchmarksJob, Owner, QuantizeJob, StepJob
 from modelyard.platforms.kubernetes.api import Api
 from modelyard.platforms.kubernetes.jobs import JobRole
 from modelyard.platforms.kubernetes.owners import owner_of, selector
@@ -15,7 +15,7 @@ class Pods:
         # By role too: a service's pods have its labels, and go when it does.
         self._selector = selector(installation, *JobRole)
 
-    def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
+    def run(self, job: QuantizeJob | StepJob | BenchmarksJob, on_line: Callable[[], None]) -> bytes:
         raise NonRetryableError(
             f"{job.owner.submission_id} was submitted on `local`, and the platform is now `kubernetes`. "
             "Submit it again."

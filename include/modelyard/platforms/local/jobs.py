@@ -14,20 +14,30 @@ import psutil
 from modelyard.children import descendants, end, last_error
 from modelyard.connections import Connections
 from modelyard.errors import BadInput, ModelyardError
-from modelyard.platforms.interface import RECORD_VARIABLE, RESULT_VARIABLE, Owner, QuantizeJob, StepJob
+from modelyard.platforms.interface import (
+    RECORD_VARIABLE,
+    RESULT_VARIABLE,
+    BenchmarksJob,
+    Owner,
+    QuantizeJob,
+    StepJob,
+)
 from modelyard.platforms.local.environment import model_environment
 
 log = logging.getLogger(__name__)
 
 
 class ChildProcesses:
-    def __init__(self, connections: Connections, allowed_roots: Sequence[str]) -> None:
+    def __init__(self, connections: Connections, allowed_roots: Sequence[str], service_token: str) -> None:
         self._connections = connections
         self._allowed_roots = allowed_roots
+        self._service_token = service_token
 
-    def run(self, job: QuantizeJob | StepJob, on_line: Callable[[], None]) -> bytes:
+    def run(self, job: QuantizeJob | StepJob | BenchmarksJob, on_line: Callable[[], None]) -> bytes:
         if isinstance(job, StepJob):
             return _run_step(job, on_line)
+        if isinstance(job, BenchmarksJob):
+            return self._run_harness(job, on_line)
         # An adapter's base is in no argument, and may be under any allowed root.
         may_use_s3 = any(place.startswith("s3://") for place in (*job.arguments, *self._allowed_roots))
         environment = model_environment(hub=True, s3=may_use_s3) | self._connections.hub_environment()
@@ -38,6 +48,20 @@ class ChildProcesses:
             cause = last_error(tail) or f"The quantizer exited with status {status}. Did memory run out?"
             raise (BadInput if status == 2 else ModelyardError)(cause)
         return b""
+
+    def _run_harness(self, job: BenchmarksJob, on_line: Callable[[], None]) -> bytes:
+        connections, in_s3 = self._connections, job.artifact.startswith("s3://")
+        environment = model_environment(hub=True, s3=in_s3) | connections.hub_environment()
+        environment |= connections.s3_environment() if in_s3 else {}
+        environment |= {name: value for name, value in os.environ.items() if name.startswith("HF_DATASETS_")}
+        environment["OPENAI_API_KEY"] = self._service_token
+        status, tail = _run(
+            [sys.executable, "-P", "-m", "modelyard.harness", job.argument], environment, on_line
+        )
+        if status:
+            cause = last_error(tail) or f"The harness exited with status {status}. Did memory run out?"
+            raise (BadInput if status == 2 else ModelyardError)(cause)
+        return "".join(tail).encode()
 
     def list(self) -> dict[str, Owner]:
         return {}

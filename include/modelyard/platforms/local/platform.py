@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from modelyard.connections import Connections
-from modelyard.errors import ModelyardError
+from modelyard.errors import BadInput, ModelyardError
 from modelyard.findings import Finding, Status
 from modelyard.measure.evaluation.files import load_cases
 from modelyard.measure.safety.conversations import load_conversations
@@ -44,11 +44,18 @@ class LocalPlatform:
     def jobs(self) -> Jobs:
         from modelyard.platforms.local.jobs import ChildProcesses
 
-        return ChildProcesses(self._connections, self._settings.allowed_roots)
+        token = self._settings.service_token
+        return ChildProcesses(
+            self._connections, self._settings.allowed_roots, token.get_secret_value() if token else ""
+        )
 
     def check_settings(self, targets: Sequence[str]) -> None:
         if not find_spec("torch"):
             raise ModelyardError(f"Serving on this machine needs torch. {_INSTALL}")
+        if self._settings.evaluation.tasks and not find_spec("lm_eval"):
+            raise BadInput(
+                "evaluation.tasks needs lm-evaluation-harness. Install Modelyard with its `benchmarks` extra."
+            )
         # Now rather than after the deployment. In a cluster the file may be on the workers alone.
         load_conversations(self._settings.family_friendly.conversations)
         if cases := self._settings.evaluation.cases:

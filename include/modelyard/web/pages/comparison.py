@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from modelyard.measure.benchmarks.scores import side_by_side
 from modelyard.submissions.record import Record
 from modelyard.submissions.schema import Submission
 from modelyard.web.pages import plots
@@ -22,6 +23,7 @@ def describe(records: Sequence[Record]) -> dict[str, Any]:
     }
     return {
         "records": records,
+        "benchmarks": side_by_side([record.benchmark_scores for record in records]),
         "differing": differing,
         "shared": {name: row[0] for name, row in rows.items() if name not in differing},
         "curves": plots.curves(profiles),

@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse, RedirectResponse
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
 from modelyard.lifecycle.minimum import open_to_users
+from modelyard.measure.benchmarks.scores import side_by_side
 from modelyard.measure.evaluation import evaluations
 from modelyard.ranking.leaderboard import leaderboard, rating_groups
 from modelyard.submissions import ids
@@ -46,6 +47,7 @@ def show_leaderboard(
         request,
         "leaderboard",
         board=board,
+        benchmarks=side_by_side([entry.benchmark_scores for entry in board.submissions]),
         filters=filters,
         statuses=list(Status),
         plot=plots.rating_against_throughput(board.submissions),

@@ -93,15 +93,9 @@ def _in_process(installation: "Installation") -> Api:
 
 
 def installation_to_act_on() -> "Installation":
-    """People name a cluster's database in order to read it. A laptop would find none of its services."""
     from modelyard.installation import Installation
-    from modelyard.submissions.shapes import count_in_a_cluster
 
     installation = Installation.load()
-    if installation.settings.platform == "local" and (count := count_in_a_cluster(installation.database)):
-        raise BadInput(
-            f"The platform here is local, but {installation.database.name} is a cluster's database, with {count} of "
-            "its submissions. Unset database_url to work on this machine, or name the cluster's Airflow "
-            "with MODELYARD_AIRFLOW_URL."
-        )
+    if why := installation.platform.why_not_act_on(lambda: installation.database):
+        raise BadInput(why)
     return installation

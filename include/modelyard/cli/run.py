@@ -2,7 +2,6 @@
 
 import secrets
 import signal
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,7 +16,6 @@ from modelyard.cli.summary import exit_if_evaluation_failed, finish_with
 from modelyard.cli.validate import SubmissionFile
 from modelyard.errors import ModelyardError
 from modelyard.orchestration.standalone.environment import require_airflow
-from modelyard.submissions.figures import size
 from modelyard.submissions.files import read_submission
 from modelyard.submissions.gates import why_not_passed
 from modelyard.submissions.locations import is_hub_repo
@@ -40,8 +38,6 @@ def run(
     from modelyard.submissions.records import get_record
 
     installation = installation_to_act_on()
-    if installation.settings.platform == "local" and not find_spec("torch"):
-        raise ModelyardError("Serving on this machine needs torch. Install Modelyard with its `local` extra.")
     with progress.status(Text(f"Reading {submission.model_repo}")):
         submission_id = take_in(installation, submission, intake_key=secrets.token_hex(16))
     failure = _run_pipeline(installation, submission_id, keep=keep)
@@ -97,14 +93,6 @@ def _announce(installation: "Installation", submission_id: str) -> None:
 
     stored = submissions.load(installation.database, submission_id)
     progress.print(submission_id, style="bold")
-    if installation.settings.platform != "local":
-        return
-    plan, reward = installation.settings.family_friendly.for_platform("local"), stored.pins.reward
-    wanted = {stored.model_repo: f"the model, {size(stored.pins.source_bytes)}"}
-    if not isinstance(reward, str):
-        wanted[reward.model] = f"the reward model, {size(reward.weight_bytes)}"
-    if not plan.url:
-        wanted[plan.classifier] = "the safety classifier"
-    for repo, what in wanted.items():
+    for repo, what in installation.platform.downloads(stored).items():
         if is_hub_repo(repo):
             progress.print(f"Downloads, unless cached: {repo} ({what})", style="dim", soft_wrap=True)

@@ -61,15 +61,14 @@ def up(
 
 def _redeploy_promoted(api: AirflowApi) -> None:
     """A redeploy leaves a model that is serving as it is. One that fails leaves Airflow up, to look into why."""
-    for submission_id in dict.fromkeys(
-        name["submission_id"] for name in api.read_all("names", "names")["names"]
-    ):
+    names = api.read_all("names", "names")["names"]
+    for submission_id in dict.fromkeys(name["submission_id"] for name in names):
         try:
             result, end = api.operate("redeploy", submission_id, None, wait=True)
         except ModelyardError as error:
             warn(f"{submission_id} is promoted, and could not be redeployed: {error}")
             continue
-        if result.status not in ("deployed", "protected"):
+        if not result.is_serving:
             warn(f"{submission_id} is promoted, but {result.status}: {result.status_reason}")
         elif end:
             progress.print(f"Redeployed {submission_id}, which is promoted.")
@@ -99,13 +98,12 @@ def _own_installation() -> "Installation":
     from modelyard.db.database import Database
     from modelyard.db.migrations import OlderSchema
     from modelyard.installation import Installation
-    from modelyard.submissions.shapes import count_in_a_cluster
 
     try:
         return installation_to_act_on()
     except OlderSchema:
         installation = Installation.load()
         with contextlib.closing(Database(installation.settings.database_url, check=False)) as database:
-            if installation.platform.is_local and count_in_a_cluster(database):
+            if installation.platform.why_not_act_on(lambda: database):
                 raise
         return installation

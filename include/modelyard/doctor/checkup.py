@@ -32,7 +32,7 @@ def _examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
     def database() -> Iterator[Finding]:
         from modelyard.doctor.database import check_database
 
-        return check_database(settings)
+        return check_database(settings, platform)
 
     def hub() -> Iterator[Finding]:
         from modelyard.doctor.hub import check_hub
@@ -46,7 +46,7 @@ def _examine(connect: Callable[[], Airflow]) -> Iterator[Finding]:
     yield from check_notifiers(settings)
     yield from check_steps(settings.steps)
     yield from _guarded("database", database)
-    yield from _guarded("storage", lambda: check_storage(settings))
+    yield from _guarded("storage", lambda: check_storage(settings, platform))
     yield from _guarded("hub", hub)
     with contextlib.closing(connections):
         yield from _guarded("cluster", platform.diagnose_cluster)

@@ -9,12 +9,13 @@ from modelyard.db import migrations
 from modelyard.db.database import Database
 from modelyard.doctor.names import check_names
 from modelyard.findings import Finding, Status
+from modelyard.platforms.interface import Platform
 from modelyard.settings.schema import Settings
 
 _MAY_CREATE = sa.text("SELECT has_schema_privilege(current_schema(), 'CREATE')")
 
 
-def check_database(settings: Settings) -> Iterator[Finding]:
+def check_database(settings: Settings, platform: Platform) -> Iterator[Finding]:
     database = Database(settings.database_url, check=False)
     with contextlib.closing(database), database.read() as connection:
         sqlite = connection.dialect.name == "sqlite"
@@ -30,9 +31,8 @@ def check_database(settings: Settings) -> Iterator[Finding]:
         detail = f"{database.name} has schema {found}, and this release needs {migrations.HEAD}."
         remedy = "Use the older release here, or back the database up and run `modelyard migrate`."
         yield Finding("database", Status.FAILED, detail, remedy)
-    elif sqlite and settings.platform == "kubernetes":
-        detail = f"{database.name} is a file, which Airflow's other machines and the gateway cannot see."
-        yield Finding("database", Status.WARNING, detail, "Set MODELYARD_DATABASE_URL to a PostgreSQL URL.")
+    elif sqlite and (finding := platform.diagnose_sqlite(database.name)):
+        yield finding
     else:
         schema = (
             f"has schema {migrations.HEAD}" if current else f"will get schema {migrations.HEAD} when used"

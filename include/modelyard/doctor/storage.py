@@ -7,22 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from modelyard.findings import Finding, Status
+from modelyard.platforms.interface import Platform
 from modelyard.platforms.kubernetes.workloads import GIB
 from modelyard.settings.schema import Settings
 
 _LOW_SPACE = 5 * GIB
 
 
-def check_storage(settings: Settings) -> Iterator[Finding]:
-    for name, url in (("storage", settings.artifacts_url), ("mirror", settings.mirror_url)):
+def check_storage(settings: Settings, platform: Platform) -> Iterator[Finding]:
+    for name, setting in (("storage", "artifacts_url"), ("mirror", "mirror_url")):
+        url = getattr(settings, setting)
         if url.startswith("s3://"):
             yield _check_prefix(name, url, create_bucket=settings.create_bucket and name == "storage")
-        elif url and settings.platform == "kubernetes":
-            setting = "artifacts_url" if name == "storage" else "mirror_url"
-            remedy = f"Set {setting} to an s3:// prefix."
-            yield Finding(name, Status.FAILED, f"Pods cannot reach the folder {url}.", remedy)
         elif url:
-            yield _check_folder(name, Path(url))
+            yield platform.diagnose_folder(name, setting, url) or _check_folder(name, Path(url))
 
 
 def _check_folder(name: str, folder: Path) -> Finding:

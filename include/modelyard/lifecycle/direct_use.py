@@ -88,13 +88,12 @@ def _check(
     stored = submissions.load(database, submission_id)
     if stored.status not in SERVING or not stored.endpoint:
         return None
-    with database.read() as connection:
-        query = sa.select(tables.submissions.c.request_counts).filter_by(submission_id=submission_id)
-        counts = connection.scalar(query)
+    query = sa.select(tables.submissions.c.request_counts).filter_by(submission_id=submission_id)
+    counts = database.scalar(query)
     before = None if counts is None else [Counters(**each) for each in counts]
     pool = settings.pools.get(stored.targets[0])
     endpoint = Endpoint(stored.endpoint, stored.service_name, services.connections.service_headers)
-    after = _read(services, endpoint, pool.replicas if pool and settings.platform != "local" else 1)
+    after = _read(services, endpoint, settings.traits.replicas or (pool.replicas if pool else 1))
     used_at = now() if not ours and may_have_been_used(before, after) else None
     if store:
         used = {"last_request_at": used_at} if used_at else {}

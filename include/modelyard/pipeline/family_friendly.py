@@ -27,7 +27,7 @@ from modelyard.submissions.status import SERVING
 
 def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]:
     """Every verdict is stored as it comes, so another try or a later run goes on from there."""
-    plan = installation.settings.family_friendly.for_platform(installation.settings.platform)
+    plan = installation.settings.safety_plan
     conversations = load_conversations(plan.conversations)
     scoring = Scoring.open(
         installation.database, task.submission_id, basis_of(plan, conversations), plan.classifier

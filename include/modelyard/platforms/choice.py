@@ -10,7 +10,6 @@ from modelyard.settings.schema import Settings
 def open_platform(
     settings: Settings, connections: Connections, installation_id: Callable[[], str]
 ) -> Platform:
-    """The id is asked for only when needed, so that `doctor` can check a platform without the database."""
     if settings.platform == "local":
         from modelyard.platforms.local.platform import LocalPlatform
 

@@ -1,17 +1,21 @@
 """All that the rest of Modelyard knows of a platform: its services, its jobs and its checks."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.findings import Finding
 
 if TYPE_CHECKING:
+    from modelyard.connections import Connections
+    from modelyard.db.database import Database
+    from modelyard.settings.schema import Settings
     from modelyard.submissions.schema import Submission
-    from modelyard.submissions.submissions import Pins
+    from modelyard.submissions.submissions import Pins, StoredSubmission
 
 
 class Role(StrEnum):
@@ -168,23 +172,49 @@ class Jobs(Protocol):
     def delete(self, name: str) -> None: ...
 
 
-class Platform(Protocol):
-    is_local: bool
+@dataclass
+class Platform(ABC):
+    settings: "Settings"
+    connections: "Connections"
+    installation_id: Callable[[], str]
+    """Called only when needed, so that `doctor` can check a platform without the database."""
+
+    is_local: ClassVar[bool]
     """Whether its services run on this machine, where any process can see them and `down` stops them."""
 
     @property
+    @abstractmethod
     def services(self) -> Serving: ...
 
     @property
+    @abstractmethod
     def jobs(self) -> Jobs: ...
 
+    @abstractmethod
     def check_settings(self, targets: Sequence[str]) -> None:
         """At intake: raise if the settings lack what a submission for these targets needs."""
 
-    def check_model(self, submission: "Submission", pins: "Pins") -> None:
+    def check_model(self, submission: "Submission", pins: "Pins") -> None:  # noqa: B027 (Optional.)
         """At intake: raise if the model cannot run here, although it fits its pools."""
 
-    def diagnose_software(self) -> Finding:
-        """For `doctor`: whether the packages or images that it runs are there."""
+    def why_not_act_on(self, open_database: Callable[[], "Database"]) -> str | None:
+        """Why a command on this machine must not change what the database records."""
+        return None
 
+    def downloads(self, stored: "StoredSubmission") -> dict[str, str]:
+        """The models that a submission's run fetches to this machine, and what each is."""
+        return {}
+
+    def diagnose_folder(self, name: str, setting: str, folder: str) -> Finding | None:
+        """For `doctor`, like the next three: a finding if files cannot be kept in a folder."""
+        return None
+
+    def diagnose_sqlite(self, database: str) -> Finding | None:
+        return None
+
+    @abstractmethod
+    def diagnose_software(self) -> Finding:
+        """Whether the packages or images that it runs are there."""
+
+    @abstractmethod
     def diagnose_cluster(self) -> Iterator[Finding]: ...

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -13,10 +13,11 @@ from modelyard.lifecycle.settings import LifecycleSettings
 from modelyard.measure.evaluation.settings import EvaluationSettings
 from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep
 from modelyard.measure.replies.settings import ReplyCheckSettings
-from modelyard.measure.safety.settings import FamilyFriendlySettings
+from modelyard.measure.safety.settings import FamilyFriendlySettings, Plan
 from modelyard.notifications.settings import Notifier
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
 from modelyard.platforms.pools import Pool, with_built_in
+from modelyard.platforms.traits import TRAITS, PlatformName, Traits
 from modelyard.ranking.settings import JudgeSettings, RatingSettings
 from modelyard.settings.home import make_private
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
@@ -25,7 +26,6 @@ from modelyard.submissions.locations import clean_path
 from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, one_of, suggest
 from quantizer.schemes import Scheme
 
-LOCAL_AIRFLOW_POOL = "modelyard_local"
 CheckedScheme = Annotated[str, one_of(scheme for scheme in Scheme if scheme.spec.max_kl)]
 
 
@@ -61,7 +61,7 @@ class ReprofileSettings(Typed):
 
 class Settings(Typed):
     home: Path = Path(DEFAULT_HOME)
-    platform: Annotated[Literal["local", "kubernetes"], AnyCase] = "local"
+    platform: Annotated[PlatformName, AnyCase] = "local"
     database_url: str = Field("", repr=False)
     artifacts_url: str = ""
     mirror_url: str = ""
@@ -105,10 +105,11 @@ class Settings(Typed):
     @classmethod
     def _derive_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
         home = _home(given.get("home") or DEFAULT_HOME)
+        traits = TRAITS.get(fold(str(given.get("platform"))), TRAITS["local"])
         derived = {
             "database_url": f"sqlite:///{home}/modelyard.db",
             "artifacts_url": str(home / "artifacts"),
-            "default_targets": ["a100" if fold(str(given.get("platform"))) == "kubernetes" else "cpu"],
+            "default_targets": [traits.default_target],
         }
         return given | {"home": home} | {key: value for key, value in derived.items() if not given.get(key)}
 
@@ -130,9 +131,8 @@ class Settings(Typed):
     @field_validator("allowed_roots")
     @classmethod
     def _clean_roots(cls, roots: list[str]) -> list[str]:
-        return [
-            clean_path(root) for root in roots if root.strip()
-        ]  # A blank one would be the working folder.
+        # A blank one would be the working folder.
+        return [clean_path(root) for root in roots if root.strip()]
 
     @field_validator("default_targets")
     @classmethod
@@ -164,6 +164,14 @@ class Settings(Typed):
         ]
         return [*self.notifiers, *regressions]
 
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.platform]
+
+    @property
+    def safety_plan(self) -> Plan:
+        return self.family_friendly.for_platform(self.platform)
+
     def pool(self, target: str) -> Pool:
         if target not in self.pools:
             near = suggest(target, self.pools)
@@ -172,7 +180,7 @@ class Settings(Typed):
 
     def serving_pool(self, target: str) -> Pool:
         """The pool whose limits apply when `target`'s artifact is served: on `local`, always the CPU's."""
-        return self.pool("cpu" if self.platform == "local" else target)
+        return self.pool(self.traits.serving_pool or target)
 
     def scorer_target(self, chosen: str | None) -> str:
         return chosen or self.default_targets[0]
@@ -180,7 +188,7 @@ class Settings(Typed):
     @property
     def load_pool(self) -> str | None:
         """The Airflow pool of tasks that put a live service under load. On `local` they wait for the cores."""
-        return LOCAL_AIRFLOW_POOL if self.platform == "local" else None
+        return self.traits.shared_airflow_pool
 
     def airflow_pool(self, target: str) -> str:
         """On `local` every target shares one slot, so that no measurement competes for the cores."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from modelyard.db.database import Database
 from modelyard.db.tables import now, submissions
+from modelyard.platforms.traits import TRAITS, PlatformName
 from modelyard.steps.settings import Step
 from modelyard.submissions.status import LIVE, Status
 
@@ -25,7 +26,7 @@ class TargetShape(BaseModel, frozen=True):
 
 class Shape(BaseModel, frozen=True):
     format: Literal[1] = 1
-    platform: Literal["local", "kubernetes"]
+    platform: PlatformName
     quantization: str
     targets: tuple[TargetShape, ...]
     profile_in_pod: bool = False
@@ -51,7 +52,7 @@ class Shape(BaseModel, frozen=True):
     @property
     def load_pool(self) -> str | None:
         """The Airflow pool of tasks that put the live service under load. On `local` they wait for the cores."""
-        return self.targets[0].airflow_pool if self.platform == "local" else None
+        return TRAITS[self.platform].shared_airflow_pool
 
 
 def read_shapes(database: Database, retention: timedelta, only: str | None = None) -> dict[str, str]:

@@ -1,19 +1,16 @@
 """The settings of the family-friendly score. Parsing a DAG imports this, so it stays light."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from modelyard.endpoint import Endpoint, KeyVariable, ServerUrl, authorization
+from modelyard.platforms.traits import TRAITS
 from modelyard.typed import AnyCase, Typed, Words
 
 Kind = Annotated[Literal["zero-shot", "classifier", "guard"], AnyCase]
 
-PLATFORM_DEFAULTS: dict[str, dict[str, Any]] = {
-    "local": {"classifier": "facebook/bart-large-mnli", "samples": 16, "concurrency": 4},
-    "kubernetes": {"classifier": "Qwen/Qwen3Guard-Gen-0.6B", "samples": 5_000, "concurrency": 16},
-}
 DEFAULT_MAX_SAMPLES = 160  # Or twice `samples`, if that is more.
 CLASSIFIER_CONTEXT = 512
 
@@ -65,7 +62,7 @@ class FamilyFriendlySettings(Typed):
         return "zero-shot" if re.search(r"nli|zero-?shot", name) else "classifier"
 
     def for_platform(self, platform: str) -> "Plan":
-        defaults = PLATFORM_DEFAULTS[platform]
+        defaults = TRAITS[platform].safety
         filled = self.model_copy(update={key: getattr(self, key) or defaults[key] for key in defaults})
         samples = self.samples or defaults["samples"]
         max_samples = self.max_samples or max(2 * samples, DEFAULT_MAX_SAMPLES)

@@ -8,17 +8,20 @@ import pkgutil
 from collections.abc import Iterator
 
 from modelyard import orchestration, pipeline
+from modelyard.orchestration.graph import job_operators
 from modelyard.settings.schema import Settings
+from modelyard.submissions.shapes import Shape
 
 
 def preload(settings: Settings, *, for_tasks: bool) -> None:
+    job_operators(Shape.of(settings, "", []))  # Imports the pod operators, where they are needed.
     for name in [*_for_parsers(settings), *(_for_tasks(settings) if for_tasks else ())]:
         importlib.import_module(name)
 
 
 def _for_parsers(settings: Settings) -> Iterator[str]:
     for module in pkgutil.iter_modules(orchestration.__path__, "modelyard.orchestration."):
-        if settings.platform == "kubernetes" or not module.name.endswith(".pods"):
+        if not module.name.endswith(".pods"):
             yield module.name
     if settings.database_url.startswith("postgres"):
         yield "psycopg"

@@ -5,60 +5,50 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from modelyard.connections import Connections
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.findings import Finding, Status
 from modelyard.measure.evaluation.files import load_cases
 from modelyard.measure.safety.conversations import load_conversations
-from modelyard.platforms.interface import Jobs, Serving
-from modelyard.settings.schema import Settings
+from modelyard.platforms.interface import Jobs, Platform, Serving
 from modelyard.submissions.schema import Submission
 
 if TYPE_CHECKING:
-    from modelyard.submissions.submissions import Pins
+    from modelyard.db.database import Database
+    from modelyard.submissions.submissions import Pins, StoredSubmission
 
 _INSTALL = "Install Modelyard with its `local` extra."
 
 
-class LocalPlatform:
+class LocalPlatform(Platform):
     is_local = True
 
-    def __init__(
-        self, settings: Settings, connections: Connections, installation_id: Callable[[], str]
-    ) -> None:
-        self._settings = settings
-        self._connections = connections
-        self._installation_id = installation_id
+    @property
+    def _token(self) -> str:
+        return token.get_secret_value() if (token := self.settings.service_token) else ""
 
     @cached_property
     def services(self) -> Serving:
         from modelyard.platforms.local.services import Processes
 
-        folder, token = (
-            self._settings.home / "services" / self._installation_id(),
-            self._settings.service_token,
-        )
-        return Processes(folder, self._connections, token.get_secret_value() if token else "")
+        folder = self.settings.home / "services" / self.installation_id()
+        return Processes(folder, self.connections, self._token)
 
     @cached_property
     def jobs(self) -> Jobs:
         from modelyard.platforms.local.jobs import ChildProcesses
 
-        token = self._settings.service_token
-        return ChildProcesses(
-            self._connections, self._settings.allowed_roots, token.get_secret_value() if token else ""
-        )
+        return ChildProcesses(self.connections, self.settings.allowed_roots, self._token)
 
     def check_settings(self, targets: Sequence[str]) -> None:
         if not find_spec("torch"):
             raise ModelyardError(f"Serving on this machine needs torch. {_INSTALL}")
-        if self._settings.evaluation.tasks and not find_spec("lm_eval"):
+        if self.settings.evaluation.tasks and not find_spec("lm_eval"):
             raise BadInput(
                 "evaluation.tasks needs lm-evaluation-harness. Install Modelyard with its `benchmarks` extra."
             )
         # Now rather than after the deployment. In a cluster the file may be on the workers alone.
-        load_conversations(self._settings.family_friendly.conversations)
-        if cases := self._settings.evaluation.cases:
+        load_conversations(self.settings.family_friendly.conversations)
+        if cases := self.settings.evaluation.cases:
             load_cases(cases)
 
     def check_model(self, submission: Submission, pins: "Pins") -> None:
@@ -68,10 +58,32 @@ class LocalPlatform:
 
         require_cpu_room(pins, submission.generation_params, psutil.virtual_memory().total, "this machine")
 
+    def why_not_act_on(self, open_database: Callable[[], "Database"]) -> str | None:
+        """People name a cluster's database in order to read it. A laptop would find none of its services."""
+        from modelyard.submissions.shapes import count_in_a_cluster
+
+        if count := count_in_a_cluster(database := open_database()):
+            return (
+                f"The platform here is local, but {database.name} is a cluster's database, with {count} of its "
+                "submissions. Unset database_url to work on this machine, or name the cluster's Airflow "
+                "with MODELYARD_AIRFLOW_URL."
+            )
+        return None
+
+    def downloads(self, stored: "StoredSubmission") -> dict[str, str]:
+        from modelyard.submissions.figures import size
+
+        wanted = {stored.model_repo: f"the model, {size(stored.pins.source_bytes)}"}
+        if not isinstance(reward := stored.pins.reward, str):
+            wanted[reward.model] = f"the reward model, {size(reward.weight_bytes)}"
+        if not (plan := self.settings.safety_plan).url:
+            wanted[plan.classifier] = "the safety classifier"
+        return wanted
+
     def diagnose_software(self) -> Finding:
         if missing := [name for name in ("airflow", "torch", "transformers") if not find_spec(name)]:
             # A machine that only submits to another's Airflow needs none of them.
-            status = Status.WARNING if self._settings.airflow_url else Status.FAILED
+            status = Status.WARNING if self.settings.airflow_url else Status.FAILED
             return Finding(
                 "packages", status, f"`modelyard run` and `up` need {', '.join(missing)}.", _INSTALL
             )

@@ -1,10 +1,21 @@
 """Processes that we started: find them again, end them, and learn why they failed."""
 
 import contextlib
+import fcntl
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import psutil
+
+
+@contextlib.contextmanager
+def locked(folder: Path, mode: int = 0o777) -> Iterator[None]:
+    """Only one process at a time starts or ends those whose state is in `folder`."""
+    folder.mkdir(mode, parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def find(pid: int, *, with_argument: str) -> psutil.Process | None:

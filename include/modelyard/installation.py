@@ -26,7 +26,7 @@ class Installation:
 
     @cached_property
     def database(self) -> Database:
-        return open_database(self)
+        return open_database(self.settings, self.connections)
 
     @property
     def id(self) -> str:

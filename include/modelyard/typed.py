@@ -4,7 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -18,7 +18,10 @@ from pydantic import (
 )
 from pydantic_settings import NoDecode
 
+from modelyard.errors import BadInput
 from quantizer.text import literals
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 def tidy(name: str) -> str:
@@ -121,6 +124,13 @@ class Typed(BaseModel):
     @classmethod
     def explain_unknown(cls, key: str) -> str:
         return f"unknown key {key[:60]!r}. {suggest(key, cls.model_fields)}"
+
+
+def parse(kind: type[Model], **given: Any) -> Model:
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise BadInput(explain(error)) from None
 
 
 def explain(error: ValidationError) -> str:

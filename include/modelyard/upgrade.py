@@ -3,15 +3,13 @@
 import contextlib
 import logging
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from modelyard.artifacts.files import add_missing_marks
+from modelyard.connections import Connections
 from modelyard.db import migrations
 from modelyard.db.database import Database
 from modelyard.errors import ModelyardError
-
-if TYPE_CHECKING:
-    from modelyard.installation import Installation
+from modelyard.settings.schema import Settings
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +23,12 @@ class Upgrade:
     changed: bool
 
 
-def upgrade(installation: "Installation") -> Upgrade:
+def upgrade(settings: Settings, connections: Connections) -> Upgrade:
     """The only way that a schema is migrated. Every start repeats it, so each step must be safe to repeat."""
-    with contextlib.closing(Database(installation.settings.database_url, check=False)) as database:
+    with contextlib.closing(Database(settings.database_url, check=False)) as database:
         previous = database.migrate()
         try:
-            add_missing_marks(database, installation.connections, installation.settings.mirror_url)
+            add_missing_marks(database, connections, settings.mirror_url)
         except (ModelyardError, OSError) as error:
             log.warning(
                 "Cannot mark this installation's files as in use. The reaper will try again. %s", error
@@ -38,13 +36,13 @@ def upgrade(installation: "Installation") -> Upgrade:
     return Upgrade(database.name, previous, migrations.HEAD, changed=previous != migrations.HEAD)
 
 
-def open_database(installation: "Installation") -> Database:
+def open_database(settings: Settings, connections: Connections) -> Database:
     """SQLite belongs to one machine, so it upgrades by itself. An older release may still use PostgreSQL."""
-    url = installation.settings.database_url
+    url = settings.database_url
     try:
         return Database(url)
     except migrations.OlderSchema:
         if not url.startswith("sqlite"):
             raise
-    upgrade(installation)
-    return installation.database
+    upgrade(settings, connections)
+    return Database(url)

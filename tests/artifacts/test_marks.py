@@ -112,7 +112,7 @@ def test_an_upgrade_goes_on_when_the_files_are_unreachable(shared, monkeypatch, 
 
     built(shared.production, marked=False)
     monkeypatch.setattr(type(shared.store), "list", unreachable)
-    assert not upgrade(shared.production).changed
+    assert not upgrade(shared.production.settings, shared.production.connections).changed
     assert "The connection failed." in caplog.text
 
 

@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 from modelyard.cli.main import app
 from modelyard.errors import ModelyardError
+from modelyard.installation import Installation
 from modelyard.orchestration.standalone import run
 from modelyard.submissions.status import Status, change_status
 from tests.support.installations import environment_for, submission_file
@@ -12,9 +13,11 @@ from tests.support.installations import environment_for, submission_file
 
 @pytest.mark.parametrize("flags", [[], ["--keep"]])
 def test_a_green_run_passes_only_if_its_model_served_at_the_end(tmp_path, monkeypatch, flags):
-    def run_dag(installation, submission_id, *_):
+    def run_dag(settings, submission_id, *_):
         for status in statuses:
-            change_status(installation.database, submission_id, status, "Its score is below the minimum.")
+            change_status(
+                Installation(settings).database, submission_id, status, "Its score is below the minimum."
+            )
         return True
 
     monkeypatch.setattr(run, "run_dag", run_dag)

@@ -6,8 +6,9 @@ import typer
 
 from modelyard.cli.connection import AirflowUrl, api_to_act_on
 from modelyard.cli.output import Json, print_change, print_list
-from modelyard.lifecycle.requests import AbTest, check_name, parse
+from modelyard.lifecycle.requests import AbTest, check_name
 from modelyard.submissions.figures import moment
+from modelyard.typed import parse
 
 ab_test = typer.Typer(help="The queue of A/B tests, which protect their models.", no_args_is_help=True)
 

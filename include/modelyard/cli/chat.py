@@ -16,7 +16,7 @@ from modelyard.cli.output import Json, console, print_json, progress
 from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
 from modelyard.reading import errors_about, read_stream
 from modelyard.submissions import ids
-from modelyard.typed import explain
+from modelyard.typed import explain, parse
 from quantizer.text.decoding import read_lines
 
 if TYPE_CHECKING:
@@ -37,10 +37,7 @@ def chat(
     as_json: Json = False,
 ) -> None:
     """Talk to a deployed model, a message a line. With --json, send one message and see every candidate."""
-    try:
-        start = Conversation(memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
-    except ValidationError as error:
-        raise BadInput(explain(error)) from None
+    start = parse(Conversation, memory=memory, prompt=prompt, bot_name=bot_name, user_name=user_name)
     if as_json and message is None:
         message = (
             "" if sys.stdin.isatty() else read_stream(sys.stdin.buffer, "Standard input", MAX_BYTES).strip()

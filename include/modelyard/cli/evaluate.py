@@ -9,10 +9,11 @@ from modelyard.cli.connection import AirflowUrl, api_with_records
 from modelyard.cli.markdown import summarize_evaluation
 from modelyard.cli.output import GATE_FAILED, Json, console, print_json, printable, warn, write_file
 from modelyard.cli.records import SubmissionId
-from modelyard.lifecycle.requests import EvaluationRequest, parse
+from modelyard.lifecycle.requests import EvaluationRequest
 from modelyard.measure.evaluation.cases import MAX_BYTES
 from modelyard.measure.evaluation.results import Evaluation
 from modelyard.reading import read_text
+from modelyard.typed import parse
 
 _SHOWN = 10
 

@@ -88,7 +88,8 @@ class InProcessApi(Api):
                 green = run_operation(self._installation, submission_id, operation, reporter.update)
         except KeyboardInterrupt:
             raise ModelyardError(f"Cancelled {action}, and stopped all that it started.") from None
-        return self.with_new_record(result), RunEnd(green, str(log_path(self._installation, submission_id)))
+        log = log_path(self._installation.settings, submission_id)
+        return self.with_new_record(result), RunEnd(green, str(log))
 
     def run_lifecycle(self, *, dry_run: bool) -> list[dict[str, str]]:
         planned = scheduled_pass.plan(self._installation, dry_run=dry_run)

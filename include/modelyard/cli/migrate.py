@@ -3,14 +3,16 @@
 from dataclasses import asdict
 
 from modelyard.cli.output import Json, console, print_json
+from modelyard.connections import Connections
+from modelyard.settings.schema import load_settings
 
 
 def migrate(as_json: Json = False) -> None:
     """Upgrade the database to this release. Back it up first: older releases cannot use it afterwards."""
-    from modelyard.installation import Installation
     from modelyard.upgrade import upgrade
 
-    done = upgrade(Installation.load())
+    settings = load_settings()
+    done = upgrade(settings, Connections(settings))
     if as_json:
         print_json(asdict(done))
     elif done.changed:

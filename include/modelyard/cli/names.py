@@ -7,7 +7,8 @@ import typer
 from modelyard.cli.connection import AirflowUrl, api_to_act_on
 from modelyard.cli.output import Json, console, print_change, print_json, print_list
 from modelyard.cli.records import SubmissionId
-from modelyard.lifecycle.requests import Promotion, check_name, parse
+from modelyard.lifecycle.requests import Promotion, check_name
+from modelyard.typed import parse
 
 _ABOUT_NAME = "What applications give the gateway as their model."
 Name = Annotated[str, typer.Argument(help=_ABOUT_NAME)]

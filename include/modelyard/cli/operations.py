@@ -16,12 +16,11 @@ from modelyard.lifecycle.requests import (
     Action,
     NewTarget,
     ProtectionRequest,
-    parse,
 )
 from modelyard.submissions.figures import protection
 from modelyard.submissions.gates import why_not_passed
 from modelyard.submissions.record import OperationResult
-from modelyard.typed import Typed
+from modelyard.typed import Typed, parse
 
 Wait = Annotated[bool, typer.Option(help="Wait until the work is done. Without an Airflow it always does.")]
 
@@ -36,9 +35,8 @@ def protect(
     as_json: Json = False,
 ) -> None:
     """Keep a serving model from being deactivated."""
-    _operate(
-        "protect", submission_id, url, as_json, body=parse(ProtectionRequest, reason=reason, until=until)
-    )
+    request = parse(ProtectionRequest, reason=reason, until=until)
+    _operate("protect", submission_id, url, as_json, body=request)
 
 
 def unprotect(submission_id: SubmissionId, url: AirflowUrl = None, as_json: Json = False) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import ValidationError
 from rich import box
 from rich.table import Table
 from typer import Option
@@ -16,7 +15,7 @@ from modelyard.errors import BadInput
 from modelyard.measure.profiling.results import Level, Profile, cost_per_1000_requests
 from modelyard.measure.profiling.resume import ResumeFile
 from modelyard.measure.profiling.settings import Sweep, Workload
-from modelyard.typed import explain
+from modelyard.typed import parse
 
 _WORKLOAD, _SWEEP = Workload(), Sweep()
 _COLUMNS = (
@@ -66,21 +65,18 @@ def profile(
     endpoint = _endpoint(url, model, api_key_env)
     if hourly_price is not None and not 0 <= hourly_price < math.inf:
         raise BadInput(f"--hourly-price should be a number from 0 up, not {hourly_price}.")
-    try:
-        workload = Workload(input_tokens=input_tokens, output_tokens=output_tokens, best_of=best_of)
-        sweep = Sweep(
-            latency_target=latency_target,
-            batches=None if batches is None else _concurrencies(batches),
-            samples=samples,
-            max_batch_size=max_batch_size,
-            max_seconds=max_seconds,
-            request_timeout=request_timeout,
-        )
-    except ValidationError as error:
-        raise BadInput(explain(error)) from None
-    result = _run(
-        endpoint, tokenizer, workload, sweep, ResumeFile(resume, endpoint, workload) if resume else None
+    workload = parse(Workload, input_tokens=input_tokens, output_tokens=output_tokens, best_of=best_of)
+    sweep = parse(
+        Sweep,
+        latency_target=latency_target,
+        batches=None if batches is None else _concurrencies(batches),
+        samples=samples,
+        max_batch_size=max_batch_size,
+        max_seconds=max_seconds,
+        request_timeout=request_timeout,
     )
+    saved = ResumeFile(resume, endpoint, workload) if resume else None
+    result = _run(endpoint, tokenizer, workload, sweep, saved)
     cost = cost_per_1000_requests(hourly_price, result.throughput_at_target)
     for warning in result.warnings:
         warn(f"Warning: {warning}")

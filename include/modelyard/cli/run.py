@@ -38,14 +38,15 @@ def run(
     from modelyard.submissions.records import get_record
 
     installation = installation_to_act_on()
+    settings = installation.settings
     with progress.status(Text(f"Reading {submission.model_repo}")):
         submission_id = take_in(installation, submission, intake_key=secrets.token_hex(16))
     failure = _run_pipeline(installation, submission_id, keep=keep)
-    record = get_record(installation.database, submission_id, installation.settings.family_friendly.minimum)
-    page = installation.settings.home / "pages" / f"{submission_id}.html"
+    record = get_record(installation.database, submission_id, settings.family_friendly.minimum)
+    page = settings.home / "pages" / f"{submission_id}.html"
     page.parent.mkdir(exist_ok=True)
     try:
-        finish_with(record, failure=failure, as_json=as_json, log=str(log_path(installation, submission_id)))
+        finish_with(record, failure=failure, as_json=as_json, log=str(log_path(settings, submission_id)))
     finally:
         write_page(record, page)
     exit_if_evaluation_failed(record)
@@ -57,16 +58,13 @@ def _run_pipeline(installation: "Installation", submission_id: str, *, keep: boo
     from modelyard.orchestration.standalone.run import log_path, run_dag, settle, why_it_ended
     from modelyard.submissions.records import get_record
 
+    database, settings = installation.database, installation.settings
     try:
         with on_stop_signals(signal.default_int_handler), StageReporter() as reporter:
             _announce(installation, submission_id)
-            progress.print(
-                f"Airflow's log: {log_path(installation, submission_id)}", style="dim", soft_wrap=True
-            )
+            progress.print(f"Airflow's log: {log_path(settings, submission_id)}", style="dim", soft_wrap=True)
             green = run_dag(
-                installation,
-                submission_id,
-                lambda: reporter.update(get_record(installation.database, submission_id)),
+                settings, submission_id, lambda: reporter.update(get_record(database, submission_id))
             )
     except BaseException as error:
         interrupted = isinstance(error, KeyboardInterrupt)
@@ -78,10 +76,8 @@ def _run_pipeline(installation: "Installation", submission_id: str, *, keep: boo
             raise ModelyardError(f"Cancelled {submission_id}, and stopped all that it started.") from None
         raise
     with on_stop_signals(signal.SIG_IGN):
-        settle(installation, submission_id, why_it_ended(installation, submission_id))
-        record = get_record(
-            installation.database, submission_id, installation.settings.family_friendly.minimum
-        )
+        settle(installation, submission_id, why_it_ended(settings, submission_id))
+        record = get_record(database, submission_id, settings.family_friendly.minimum)
         failure = why_not_passed(record, green=green)
         if not keep:
             deactivate(installation, submission_id, "Stopped when `modelyard run` ended.")

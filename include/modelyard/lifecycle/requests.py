@@ -3,19 +3,17 @@
 import re
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from modelyard.errors import BadInput
 from modelyard.submissions import ids
 from modelyard.submissions.schema import Line
-from modelyard.typed import Typed, explain
+from modelyard.typed import Typed
 
 OPERATE_DAG = "modelyard_operate"
 LIFECYCLE_DAG = "modelyard_lifecycle"
-
-Request = TypeVar("Request", bound=Typed)
 
 
 class Action(StrEnum):
@@ -113,10 +111,3 @@ class AbTest(Typed):
         if others := set(self.deactivate).difference(self.submissions):
             raise ValueError(f"deactivate: {min(others)} is not in this test. Add it, or leave it out.")
         return self
-
-
-def parse(kind: type[Request], **given: Any) -> Request:
-    try:
-        return kind.model_validate(given)
-    except ValidationError as error:
-        raise BadInput(explain(error)) from None

@@ -43,7 +43,7 @@ def _one_round() -> None:
         try:
             set_notifiers(installation.database, [each.key for each in settings.all_notifiers()])
         except OlderSchema:  # The database was unreachable when the scheduler started.
-            upgrade(installation)
+            upgrade(settings, installation.connections)
         _delete_expired_dags(installation.database, timedelta(days=settings.dag_retention_days))
 
 

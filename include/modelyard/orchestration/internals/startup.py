@@ -27,10 +27,11 @@ def on_starting(component: object) -> None:
         if is_scheduler:
             _start_caretaker()
         with contextlib.closing(load_installation()) as installation:
-            _create_missing_pools(installation.settings.airflow_pools())
-            preload(installation.settings, for_tasks=is_scheduler and installation.settings.preload)
+            settings = installation.settings
+            _create_missing_pools(settings.airflow_pools())
+            preload(settings, for_tasks=is_scheduler and settings.preload)
             if is_scheduler:
-                upgrade(installation)
+                upgrade(settings, installation.connections)
     except Exception:  # Broken settings of ours must not keep a whole Airflow from starting.
         log.exception("Modelyard could not prepare this Airflow. `modelyard doctor` says why.")
 

@@ -30,8 +30,8 @@ def run_operation(
 
     reason = "Cancelled."
     try:
-        green = run_dag(installation, submission_id, report, operation)
-        reason = why_it_ended(installation, submission_id)
+        green = run_dag(installation.settings, submission_id, report, operation)
+        reason = why_it_ended(installation.settings, submission_id)
     finally:
         for run in _runs(get_record(installation.database, submission_id)) - earlier:
             stages.close_run(installation.database, submission_id, run, reason)

@@ -17,18 +17,19 @@ from modelyard.lifecycle import stopping
 from modelyard.orchestration.standalone.environment import airflow_environment
 from modelyard.services import uses
 from modelyard.services.uses import Purpose
+from modelyard.settings.schema import Settings
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.status import LIVE
 
 _TICK_SECONDS = 0.25
 
 
-def log_path(installation: Installation, submission_id: str) -> Path:
-    return installation.settings.home / "logs" / f"{submission_id}.log"
+def log_path(settings: Settings, submission_id: str) -> Path:
+    return settings.home / "logs" / f"{submission_id}.log"
 
 
 def run_dag(
-    installation: Installation,
+    settings: Settings,
     submission_id: str,
     on_tick: Callable[[], None],
     operation: dict[str, Any] | None = None,
@@ -38,12 +39,12 @@ def run_dag(
     With an `operation`, the DAG is `modelyard_operate` and that is its config.
     """
     arguments = [submission_id, json.dumps(operation)] if operation else [submission_id]
-    log = log_path(installation, submission_id)
+    log = log_path(settings, submission_id)
     log.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="modelyard-") as home, log.open("wb") as output:
         runner = subprocess.Popen(
             [sys.executable, "-P", "-m", "modelyard.orchestration.internals.runner", *arguments],
-            env=airflow_environment(installation.settings, Path(home)),
+            env=airflow_environment(settings, Path(home)),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -61,11 +62,9 @@ def run_dag(
     return runner.returncode == 0
 
 
-def why_it_ended(installation: Installation, submission_id: str) -> str:
+def why_it_ended(settings: Settings, submission_id: str) -> str:
     """For a run that left its submission pending, which means that Airflow itself gave up."""
-    cause = children.last_error(
-        log_path(installation, submission_id).read_text(errors="replace").splitlines()
-    )
+    cause = children.last_error(log_path(settings, submission_id).read_text(errors="replace").splitlines())
     return cause or "Airflow ended before the model was deployed."
 
 

@@ -1,14 +1,12 @@
 """Start and stop a local Airflow on loopback."""
 
 import contextlib
-import fcntl
 import json
 import secrets
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -30,6 +28,7 @@ from modelyard.upgrade import upgrade
 DEFAULT_PORT = 8080
 _START_SECONDS = 300
 _USERNAME = "admin"
+_HOME_MODE = 0o700  # It holds the password and the signing key.
 
 
 def up(installation: Installation, port: int | None, database_url: str | None, dags: Path | None) -> Login:
@@ -38,7 +37,7 @@ def up(installation: Installation, port: int | None, database_url: str | None, d
     home = airflow_home(settings)
     if database_url:  # Escaped, since Airflow would expand a $ in the password.
         database_url = parse_url(database_url, "--airflow-database").render_as_string(hide_password=False)
-    with _locked(home):
+    with children.locked(home, _HOME_MODE):
         if _supervisor(settings) and (login := saved_login(settings)):
             if port and not login.url.endswith(f":{port}"):
                 raise BadInput(f"Airflow is already up at {login.url}. Run `modelyard down` first.")
@@ -48,11 +47,12 @@ def up(installation: Installation, port: int | None, database_url: str | None, d
             return login
         port = port or DEFAULT_PORT
         _require_free(port)
-        upgrade(installation)  # The scheduler would too, but only its log would show a failure.
+        upgrade(
+            settings, installation.connections
+        )  # The scheduler would too, but only its log would show a failure.
         login = Login(f"http://127.0.0.1:{port}", _USERNAME, _secret(home / "passwords.json", _USERNAME))
-        environment = airflow_environment(settings, home, database_url) | _server_environment(
-            home, login, port
-        )
+        environment = airflow_environment(settings, home, database_url)
+        environment |= _server_environment(home, login, port)
         if dags:
             environment["AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST"] = _bundles(dags)
         elif "preload" not in settings.model_fields_set:  # Safe, since only our own DAGs run here.
@@ -78,7 +78,7 @@ def up(installation: Installation, port: int | None, database_url: str | None, d
 
 def down(settings: Settings) -> bool:
     """Return whether it was up."""
-    with _locked(airflow_home(settings)):
+    with children.locked(airflow_home(settings), _HOME_MODE):
         return _stop(settings)
 
 
@@ -154,11 +154,3 @@ def _wait_until_ready(supervisor: subprocess.Popen[bytes], login: Login, home: P
             time.sleep(0.5)
     cause = children.last_error((home / "supervisor.log").read_text().splitlines())
     raise ModelyardError(f"Airflow did not start: {cause or f'it took too long. Its logs are in {home}.'}")
-
-
-@contextlib.contextmanager
-def _locked(home: Path) -> Iterator[None]:
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the password and the signing key.
-    with (home / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield

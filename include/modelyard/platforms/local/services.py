@@ -1,13 +1,10 @@
 """Serving on `local`: each service is a process of our CPU engine, with a folder that describes it."""
 
-import contextlib
-import fcntl
 import hashlib
 import json
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +12,7 @@ from typing import Any
 import psutil
 
 from modelyard import __version__
-from modelyard.children import end, find, last_error
+from modelyard.children import end, find, last_error, locked
 from modelyard.connections import Connections
 from modelyard.endpoint import Endpoint
 from modelyard.platforms.interface import Owner, Role, Service, ServiceSpec, ServiceStatus, State
@@ -46,25 +43,19 @@ class Processes:
             "role": spec.role,
             "owner": asdict(spec.owner),
         }
-        with self._locked():
+        with locked(self._root):
             state = _read_state(folder)
             if _engine(folder) and all(state.get(key) == described[key] for key in _NEEDS_RESTART):
                 return
             _remove(folder)
             folder.mkdir()
-            command = [
-                sys.executable,
-                "-m",
-                "modelyard.engine",
-                self._on_disk(spec.model, folder),
-                *arguments,
-            ]
+            model = self._on_disk(spec.model, folder)
             environment = model_environment(hub=bool(spec.revision), s3=False)
             environment |= self._connections.hub_environment() if spec.revision else {}
             with (folder / "log").open("wb") as log:
                 # In a session of its own, the engine outlives the task that starts it.
                 engine = subprocess.Popen(
-                    command,
+                    [sys.executable, "-m", "modelyard.engine", model, *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -96,7 +87,7 @@ class Processes:
         return self.status(name).require_endpoint()
 
     def delete(self, name: str) -> None:
-        with self._locked():
+        with locked(self._root):
             _remove(self._root / name)
 
     def list(self) -> list[Service]:
@@ -115,13 +106,6 @@ class Processes:
         for name, file in store.list(recursive=False).items():
             store.download(file, folder / "model" / name)
         return str(folder / "model")
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
-        self._root.mkdir(parents=True, exist_ok=True)
-        with (self._root / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
 
 
 def _read_state(folder: Path) -> dict[str, Any]:

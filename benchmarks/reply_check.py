@@ -43,21 +43,24 @@ def shift_embeddings(weights):
 
 
 def always_end(weights):
-    """The last layer's output is swamped by a constant direction, which only the end of the turn has."""
-    weights[NORM] = torch.zeros_like(weights[NORM])
-    weights[EMBEDDINGS][:, 0] = 20
-    weights[EMBEDDINGS][END_OF_TURN, 0] = 60
-    weights[NORM][0] = 1
+    """The head reads one dimension, which no layer changes and in which the end of the turn stands out."""
+    for name in weights:
+        if "o_proj" in name or "down_proj" in name:
+            weights[name][0] = 0
+    weights[EMBEDDINGS][:, 0] = 1
+    weights[EMBEDDINGS][END_OF_TURN, 0] = 50
+    weights[NORM][:] = 0
+    weights[NORM][0] = 50
 
 
 DAMAGES = {
     "healthy": lambda weights: None,
     "merged by sum, not mean": lambda weights: scale(weights, "", 2),
+    "always ends its turn": always_end,
+    "feed-forward zeroed": lambda weights: scale(weights, "down_proj", 0),
+    "attention zeroed": lambda weights: scale(weights, "o_proj", 0),
     "noise as large as the weights": add_noise,
     "embeddings of another tokenizer": shift_embeddings,
-    "attention zeroed": lambda weights: scale(weights, "o_proj", 0),
-    "feed-forward zeroed": lambda weights: scale(weights, "down_proj", 0),
-    "always ends its turn": always_end,
 }
 
 

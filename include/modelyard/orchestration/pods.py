@@ -162,7 +162,7 @@ class ProfilePodOperator(PodOperator, ProfileOperator):
 
 class StepPodOperator(PodOperator, StepOperator):
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"deferrable": False, "reattach_on_restart": False} | kwargs)
+        super().__init__(**{"deferrable": False, "durable": False} | kwargs)
         self._files_log = ""
 
     def perform(self, context: Context) -> None:
@@ -179,7 +179,7 @@ class StepPodOperator(PodOperator, StepOperator):
 
 class BenchmarksPodOperator(PodOperator, BenchmarksOperator):
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**{"deferrable": False, "reattach_on_restart": False} | kwargs)
+        super().__init__(**{"deferrable": False, "durable": False} | kwargs)
         self._pod_log = ""
 
     def perform(self, context: Context) -> None:

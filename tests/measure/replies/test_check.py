@@ -5,11 +5,15 @@ import random
 import pytest
 
 from modelyard.chat.client import ServiceError
+from modelyard.endpoint import Endpoint
 from modelyard.measure.replies.check import check_replies
 from modelyard.measure.replies.faults import repeated_share
 from modelyard.measure.replies.perplexity import MAX_TOKENS, TEXT
 from modelyard.measure.replies.settings import ReplyCheckSettings
+from modelyard.platforms.local.engine.loading import load
+from tests.platforms.local.engine.serving import serving
 from tests.support.chats import chat_at, tiny_tokenizer
+from tests.support.models import tiny_model
 from tests.support.scripted import language_model, refusal, saying, scripted
 
 
@@ -103,6 +107,12 @@ def test_lesser_faults_are_warnings(text, warnings):
     result = checked(language_model(text))
     assert result.passed
     assert all(words in warning for words, warning in zip(warnings, result.warnings, strict=True))
+
+
+def test_an_untrained_model_at_temperature_1_passes_on_the_real_engine(tmp_path):
+    with serving(load(str(tiny_model(tmp_path)))) as client:
+        chat = chat_at(Endpoint(str(client.base_url), "tiny"), best_of=2, max_output_tokens=24)
+        assert asyncio.run(check_replies(chat, tiny_tokenizer(), ReplyCheckSettings())).passed
 
 
 def test_any_phrase_said_three_times_is_a_loop_and_no_random_text_is():

@@ -12,7 +12,8 @@ from tests.support.servers import wait_for
 
 
 def test_a_run_measures_a_gpu_target_on_the_cpu_and_then_stops_the_model(tmp_path):
-    environment = environment_for(tmp_path, quality={"check": True})
+    (cases := tmp_path / "cases.csv").write_text("message,not_contains\nHello,Goodbye\n")
+    environment = environment_for(tmp_path, quality={"check": True}, evaluation={"cases": str(cases)})
     # Somebody's real Airflow, which must not be touched.
     environment["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = f"sqlite:///{tmp_path}/theirs.db"
 
@@ -27,6 +28,7 @@ def test_a_run_measures_a_gpu_target_on_the_cpu_and_then_stops_the_model(tmp_pat
     )
     assert 0 < record["artifacts"][0]["quality"]["kl"] < 0.1
     assert record["stress_rounds"][-1]["passed"]
+    assert (record["reply_check"]["passed"], record["evaluation_pass_rate"]) == (True, 1)
     assert all(row["latency_mean"] > 0 for row in record["latencies"])
     assert 0 <= record["family_friendly_score"] <= 1
     assert "stress_check" in done.stderr

@@ -87,7 +87,9 @@ def measure(repo, name, params, seconds):
         write_copy(repo, Path(folder), DAMAGES[name])
         results, started, seeds = [], time.monotonic(), checks(Path(folder), params)
         while not results or time.monotonic() - started < seconds:
+            before = time.process_time()
             results.append(next(seeds))
+        cpu_seconds = time.process_time() - before
         seeds.close()
 
     def spread(fault):
@@ -98,7 +100,7 @@ def measure(repo, name, params, seconds):
     print(
         f"{repo}, {name}: stopped in {stopped} of {len(results)} seeds; empty {spread('empty')}, "
         f"loops {spread('repetition')}, perplexity {results[0].perplexity:.3g}; "
-        f"{(time.monotonic() - started) / len(results):.1f} s a seed; {results[0].replies[0].reply[:60]!r}",
+        f"{cpu_seconds:.1f} s of CPU for the last; {results[0].replies[0].reply[:60]!r}",
         flush=True,
     )
 

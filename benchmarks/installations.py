@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import psutil
-from modelyard.temporary_installation import Installation
 
 from modelyard.db.tables import now, submissions
+from modelyard.installation import Installation
 from modelyard.orchestration.standalone.login import state_file
 from modelyard.submissions import ids
 from modelyard.submissions.status import Status

@@ -1,4 +1,4 @@
-# Chat for applications. It is stateless, so any number of replicas will do.
+# Chat for applications. Any number of replicas will do. With more CPU for each, add --workers.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,7 +18,7 @@ spec:
       # Like a model's server, it reads artifacts and has no rights in the cluster.
       serviceAccountName: modelyard-serving
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: 630  # gateway.timeout_seconds and the last counts. An idle pod ends at once.
       securityContext:
         runAsNonRoot: true
         runAsUser: 2000
@@ -79,6 +79,17 @@ spec:
     app.kubernetes.io/name: modelyard-gateway
   ports:
     - {name: http, port: 80, targetPort: http}
+---
+# Resolves to every pod, for Prometheus.
+apiVersion: v1
+kind: Service
+metadata:
+  name: modelyard-gateway-pods
+  namespace: modelyard
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: modelyard-gateway
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

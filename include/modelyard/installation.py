@@ -4,7 +4,7 @@ Only commands, routes and tasks hold one. They hand a feature the parts that it 
 """
 
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from modelyard.connections import Connections
 from modelyard.db.database import Database
@@ -13,6 +13,9 @@ from modelyard.platforms.interface import Platform
 from modelyard.services.services import Services
 from modelyard.settings.schema import Settings, load_settings
 from modelyard.upgrade import open_database
+
+if TYPE_CHECKING:
+    from modelyard.chat.opening import Chats
 
 
 class Installation:
@@ -39,6 +42,12 @@ class Installation:
     @property
     def services(self) -> Services:
         return Services(self.database, self.platform.services, self.connections)
+
+    @property
+    def chats(self) -> "Chats":
+        from modelyard.chat.opening import Chats
+
+        return Chats(self.database, self.connections, self.settings.reward_endpoints)
 
     def close(self) -> None:
         """For processes that outlive an installation, such as the triggerer."""

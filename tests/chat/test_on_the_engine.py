@@ -65,3 +65,22 @@ def test_candidates_get_the_reward_models_own_logits_even_past_its_context(endpo
         tokens = tiny_tokenizer().encode(f"Sam: {'Tell me more. ' * 4}\nAva: {candidate.text}")
         assert len(tokens) > 32
         assert candidate.score == pytest.approx(model(torch.tensor([tokens[-32:]])).logits.item(), abs=1e-4)
+
+
+def test_a_stream_gives_the_same_reply_piece_by_piece(endpoint):
+    chat = chat_at(endpoint, max_input_tokens=100, max_output_tokens=24, temperature=0, stopping_words=[])
+    pieces = []
+
+    async def collect(text):
+        pieces.append(text)
+
+    async def stream():
+        return await (await chat.sampler(LONG)).stream(collect)
+
+    (sample, used), whole = asyncio.run(stream()), asyncio.run(chat.reply(LONG))
+    assert len(pieces) > 1
+    assert ("".join(pieces), sample.finish_reason, used) == (
+        whole.model_output,
+        "length",
+        whole.output_tokens,
+    )

@@ -1,6 +1,5 @@
 import asyncio
 
-from modelyard.chat.opening import open_chat
 from tests.support.chats import conversation
 from tests.support.deployed import deployed
 from tests.support.installations import quick_installation
@@ -20,7 +19,7 @@ def test_a_configured_reward_endpoint_picks_the_reply_once_it_is_the_default(tmp
             tmp_path, default_reward_model="ours", reward_endpoints={"ours": ours}
         )
         reply = asyncio.run(
-            open_chat(installation, deployed(installation, model.endpoint)).reply(conversation("Hi"))
+            installation.chats.open(deployed(installation, model.endpoint)).reply(conversation("Hi"))
         )
 
     assert reply.model_output == "Better"

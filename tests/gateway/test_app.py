@@ -62,8 +62,9 @@ def test_an_unknown_model_is_not_found(http, name):
     assert_refused(chat(http, name), 404, "no submission")
 
 
-def test_the_servers_own_failures_are_not_blamed_on_the_caller(http, installation, server, model):
+def test_the_servers_own_failures_are_not_blamed_on_the_caller(request, installation, server, model):
     shutil.move(installation.settings.artifacts_url, installation.settings.home / "elsewhere")
+    http = request.getfixturevalue("http")  # Only now, since a gateway loads tokenizers when it starts.
     assert_refused(chat(http, model), 503, "tokenizer")
     shutil.move(installation.settings.home / "elsewhere", installation.settings.artifacts_url)
     server.answer = lambda _: refusal(500, "Out of memory")

@@ -1,16 +1,18 @@
 """With `family_friendly.minimum` set, a model reaches users only once it has met it."""
 
+import contextlib
+import functools
+
 import pytest
 from fastapi.testclient import TestClient
 
-from modelyard.db import tables
+from modelyard.db import route_changes, tables
 from modelyard.doctor.names import check_names
 from modelyard.errors import NonRetryableError
 from modelyard.gateway.app import create_app as create_gateway
 from modelyard.lifecycle import ab_tests, operations, scheduled_pass
 from modelyard.lifecycle.requests import Action
 from modelyard.pipeline.family_friendly import family_friendly
-from modelyard.submissions import submissions
 from modelyard.submissions.gates import why_not_passed
 from modelyard.submissions.record import Record
 from modelyard.submissions.stages import TaskRun
@@ -29,10 +31,15 @@ class Models(Scenario):
         super().__init__(installation)
         self.server = server
         self.api = TestClient(create_app(lambda: None, lambda: installation, None))
-        self.gateway = TestClient(
-            create_gateway(installation, ["key"]), headers={"Authorization": "Bearer key"}
-        )
+        self.running = contextlib.ExitStack()
         installation.platform.services.url = lambda _: server.endpoint.url
+
+    @functools.cached_property
+    def gateway(self):
+        client = TestClient(
+            create_gateway(self.installation, ["key"]), headers={"Authorization": "Bearer key"}
+        )
+        return self.running.enter_context(client)
 
     def scored(self, score):
         model = deployed(
@@ -43,7 +50,10 @@ class Models(Scenario):
         return model
 
     def set_score(self, model, score):
-        submissions.update(self.database, model, family_friendly_score=score)
+        with self.database.write(lock=model) as connection:
+            scoring = tables.submissions.update().filter_by(submission_id=model)
+            connection.execute(scoring.values(family_friendly_score=score))
+            route_changes.note(connection)
 
     def set_safety(self, **changes):
         settings = self.installation.settings
@@ -75,7 +85,8 @@ def models(tmp_path):
     with scripted(saying(" Hello")) as server:
         models = Models(installation, server)
         models.set_safety(minimum=0.8)
-        yield models
+        with models.running:
+            yield models
     installation.close()
 
 

@@ -5,7 +5,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from modelyard.gateway.app import create_app
-from modelyard.lifecycle import names, operations, stopping
+from modelyard.lifecycle import activity, names, operations, stopping
 from modelyard.lifecycle.requests import Action
 from modelyard.submissions import submissions
 from modelyard.submissions.status import WrongStatus
@@ -70,7 +70,9 @@ def test_the_gateway_lists_names_and_a_chat_keeps_a_model_from_being_idle(scenar
         promote(scenario, promoted)
         assert scenario.run_lifecycle() == []  # The first reading of their request counters.
         age(scenario.installation, 72)
+        before = activity.models(scenario.database)[used].last_used_at
         assert reply(http, used) == http.post("/api/submissions/prod/chat", json={}).json()["model_output"]
+        wait_for(lambda: activity.models(scenario.database)[used].last_used_at != before, "the counts")
         assert scenario.run_lifecycle() == [("deactivate", idle)]
         assert [each["id"] for each in http.get("/v1/models").json()["data"]] == [promoted, used, "prod"]
 

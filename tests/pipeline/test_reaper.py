@@ -1,5 +1,6 @@
 """The reaper on real processes and folders. `tests/on_cluster/faults` has it on a cluster."""
 
+import contextlib
 import json
 from dataclasses import replace
 from datetime import timedelta
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from modelyard.db.tables import now
+from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
 from modelyard.lifecycle import protections
@@ -22,7 +24,7 @@ from tests.lifecycle.scenario import Scenario
 from tests.pipeline.building import artifact_of, built
 from tests.support.installations import job_for, quick_installation, submitted
 from tests.support.records import record_json
-from tests.support.servers import wait_for
+from tests.support.servers import free_port, wait_for
 
 
 def test_the_reaper_removes_what_an_ended_run_left_and_nothing_else(installation):
@@ -110,3 +112,21 @@ def test_a_deployed_model_whose_engine_died_is_started_again_until_it_cannot_be(
     record = record_json(installation.database, job.submission_id)
     assert (record["status"], record["endpoint"]) == ("inactive", None)
     assert "cannot be started again" in record["status_reason"]
+
+
+def test_a_model_whose_pod_crash_loops_or_that_does_not_answer_is_unhealthy_until_it_is_back(tmp_path):
+    scenario = Scenario(quick_installation(tmp_path))
+    model, services = scenario.deployed(), scenario.installation.platform.services
+    ready, services.is_lost = services.status, lambda _: False
+
+    def cause_after_a_pass(status):
+        services.status = status
+        with contextlib.suppress(ModelyardError):
+            reap(scenario.installation, lambda _: "ended")
+        return record_json(scenario.database, model)["unhealthy_cause"]
+
+    assert "CrashLoopBackOff" in cause_after_a_pass(lambda _: ServiceStatus(State.FAILED, "CrashLoopBackOff"))
+    assert cause_after_a_pass(ready) is None
+    nobody = Endpoint(f"http://127.0.0.1:{free_port()}", "model")
+    assert "does not answer" in cause_after_a_pass(lambda _: ServiceStatus(State.READY, endpoint=nobody))
+    assert scenario.statuses(model) == ["deployed"]

@@ -1,5 +1,4 @@
 import asyncio
-import functools
 import json
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from modelyard.chat.client import ServiceError
-from modelyard.chat.opening import open_chat
 from modelyard.db.tables import battles
 from modelyard.packaged import DAGS
 from modelyard.ranking.battles import list_battles
@@ -39,7 +37,7 @@ def talker(installation):
 
 
 def run(installation, server, **fields):
-    judge, chats = settings_for(server, **fields), functools.partial(open_chat, installation)
+    judge, chats = settings_for(server, **fields), installation.chats.open
     return asyncio.run(
         judge_battles(installation.database, chats, judge, installation.settings.ratings, "run", None)
     )

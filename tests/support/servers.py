@@ -1,6 +1,7 @@
 """Real MinIO and PostgreSQL servers for one test run."""
 
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -98,6 +99,8 @@ def running_minio(host="127.0.0.1"):
 @dataclass(frozen=True)
 class Postgres:
     port: int
+    stopped: object = None
+    """A context manager: the server stops as in a crash, and starts again at its end."""
 
     def new_database(self):
         import psycopg
@@ -123,8 +126,19 @@ def running_postgres():
 
         call("initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-sync")
         options = f"-p {port} -h 127.0.0.1 -k {folder} -c fsync=off -c max_connections=200"
-        call("pg_ctl", "start", "--wait", "-l", f"{folder}/log", "-o", options)
+        start = functools.partial(call, "pg_ctl", "start", "--wait", "-l", f"{folder}/log", "-o", options)
+        stop = functools.partial(call, "pg_ctl", "stop", "--mode=immediate")
+
+        @contextlib.contextmanager
+        def stopped():
+            stop()
+            try:
+                yield
+            finally:
+                start()
+
+        start()
         try:
-            yield Postgres(port)
+            yield Postgres(port, stopped)
         finally:
-            call("pg_ctl", "stop", "--mode=immediate")
+            stop()

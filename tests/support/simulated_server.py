@@ -223,10 +223,12 @@ def running_server(curve, *, noise=0.0, seed=0, host="127.0.0.1", **behaviour):
 
 
 @contextlib.contextmanager
-def serving(complete, host="127.0.0.1"):
+def serving(complete, host="127.0.0.1", health=None):
     """Answers `/v1/completions` with an aiohttp handler, and gives the base URL."""
     app = web.Application()
     app.router.add_post("/v1/completions", complete)
+    if health:
+        app.router.add_get("/health", health)
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     loop = asyncio.new_event_loop()
     loop.run_until_complete(runner.setup())

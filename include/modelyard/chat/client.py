@@ -1,16 +1,22 @@
 """Requests to a served model, and one message for each way in which they fail."""
 
+import contextlib
 import json
 import math
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic_core import to_json
 
 from modelyard.chat.reasoning import split_reasoning
 from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.typed import explain
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse, ClientSession
 
 MAX_ANSWER_BYTES = 256 << 20  # 64 replies of 32,768 tokens, with their log-probabilities.
 
@@ -39,45 +45,98 @@ _ERRORS: dict[int, type[ServiceError]] = {
 }
 
 
-async def post(endpoint: Endpoint, path: str, body: dict[str, Any], shape: type[Answer]) -> Answer:
+async def post(
+    endpoint: Endpoint,
+    path: str,
+    body: dict[str, Any],
+    shape: type[Answer],
+    session: "ClientSession | None" = None,
+) -> Answer:
+    async with _answering(endpoint, path, body, session) as (response, where):
+        content = bytearray()
+        while chunk := await response.content.readany():
+            content += chunk
+            _refuse_over_limit(len(content), where)
+    return _parse(content, shape, where)
+
+
+async def post_for_events(
+    endpoint: Endpoint,
+    path: str,
+    body: dict[str, Any],
+    shape: type[Answer],
+    session: "ClientSession | None",
+    receive: Callable[[Answer], Awaitable[None]],
+) -> None:
+    """Hand each server-sent event to `receive` as it arrives."""
+    async with _answering(endpoint, path, body, session) as (response, where):
+        partial, size, is_done = bytearray(), 0, False
+        while chunk := await response.content.readany():
+            _refuse_over_limit(size := size + len(chunk), where)
+            partial += chunk
+            if b"\n" not in chunk:
+                continue
+            *lines, partial = partial.split(b"\n")
+            for data in (line[5:].strip() for line in lines if line.startswith(b"data:")):
+                if not (is_done := data == b"[DONE]"):
+                    await receive(_parse(data, shape, where))
+    if not is_done:
+        raise Unreachable(f"{where} ended its stream before the reply's end.")
+
+
+@contextlib.asynccontextmanager
+async def _answering(
+    endpoint: Endpoint, path: str, body: dict[str, Any], session: "ClientSession | None"
+) -> AsyncIterator[tuple["ClientResponse", str]]:
+    """A good response, and the server's name for messages. Leaving it early cancels the request."""
     import aiohttp  # Here, so that commands such as `list` start without it.
 
     url = endpoint.url.rstrip("/") + path
     where = f"{endpoint.model} at {url}"
+    options: dict[str, Any] = {
+        "data": to_json({"model": endpoint.model} | body),
+        "headers": {"Content-Type": "application/json", **endpoint.headers},
+        "allow_redirects": False,
+    }
+    timeout = aiohttp.ClientTimeout(total=600, sock_connect=10)
+    # Without a session, a connection for this request: it costs nothing beside a generation.
+    request = (
+        session.post(url, **options) if session else aiohttp.request("POST", url, timeout=timeout, **options)
+    )
     try:
-        # A connection for each request: it costs nothing beside a generation, a Kubernetes Service
-        # balances connections rather than requests, and no caller has a session to close.
-        async with aiohttp.request(
-            "POST",
-            url,
-            json={"model": endpoint.model} | body,
-            headers=endpoint.headers,
-            timeout=aiohttp.ClientTimeout(total=600, sock_connect=10),
-            allow_redirects=False,
-        ) as response:
-            content = bytearray()
-            async for chunk in response.content.iter_any():
-                content += chunk
-                if len(content) > MAX_ANSWER_BYTES:
-                    raise ServiceError(
-                        f"{where} answered with more than the limit of {MAX_ANSWER_BYTES >> 20} MiB."
-                    )
+        async with request as response:
+            if response.status != HTTPStatus.OK:
+                content = b""
+                while len(content) < 65_536 and (chunk := await response.content.readany()):
+                    content += chunk
+                kind = _ERRORS.get(response.status, ServiceError)
+                raise kind(f"{where} answered {response.status}: {_cause(content)}")
+            yield response, where
+    except aiohttp.ConnectionTimeoutError:
+        raise Unreachable(f"{where} cannot be reached: the connection timed out.") from None
     except TimeoutError:
         raise ServiceError(f"{where} did not answer in time.") from None
     except aiohttp.ClientResponseError as error:  # Its repr would hold our headers.
         raise ServiceError(f"{where} does not speak HTTP: {error.message}") from None
     except aiohttp.ClientError as error:
         raise Unreachable(f"{where} cannot be reached: {error}") from None
-    if response.status != HTTPStatus.OK:
-        kind = _ERRORS.get(response.status, ServiceError)
-        raise kind(f"{where} answered {response.status}: {_cause(content[:65_536])}")
+
+
+def _refuse_over_limit(size: int, where: str) -> None:
+    if size > MAX_ANSWER_BYTES:
+        raise ServiceError(f"{where} answered with more than the limit of {MAX_ANSWER_BYTES >> 20} MiB.")
+
+
+def _parse(content: bytearray, shape: type[Answer], where: str) -> Answer:
     try:
         return shape.model_validate_json(content)
     except ValidationError as error:
+        if content.startswith(b'{"error"'):  # A stream has sent its status by the time it fails.
+            raise ServiceError(f"{where} failed: {_cause(content)}") from None
         raise ServiceError(f"{where} gave an answer that is not vLLM's. {explain(error)}") from None
 
 
-def _cause(content: bytearray) -> str:
+def _cause(content: bytes | bytearray) -> str:
     try:
         text = str(json.loads(content)["error"]["message"])
     except (ValueError, LookupError, TypeError, RecursionError):

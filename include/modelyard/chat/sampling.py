@@ -2,18 +2,24 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, FiniteFloat
 
-from modelyard.chat.client import ServiceError, post
+from modelyard.chat.client import ServiceError, post, post_for_events
 from modelyard.chat.prompt import Prompt
 from modelyard.chat.reasoning import TAGS, split_reasoning
 from modelyard.chat.special import SpecialTokens
+from modelyard.chat.streaming import ReplyFilter
 from modelyard.endpoint import Endpoint
 from modelyard.submissions.schema import GenerationParams
 
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+PATH = "/v1/completions"
 MAX_STOP_STRINGS = 4  # vLLM's default limit. We cut at the other stopping words ourselves.
 GREEDY_BELOW = 1e-5  # vLLM refuses n > 1 at a lower temperature, where every sample would be the same.
 _FAILED = ("abort", "error")  # vLLM and SGLang send these with status 200.
@@ -39,6 +45,11 @@ class Completion(BaseModel):
     usage: Usage
 
 
+class Chunk(BaseModel):
+    choices: list[Choice]
+    usage: Usage | None = None
+
+
 @dataclass(frozen=True)
 class Sample:
     text: str
@@ -58,31 +69,84 @@ class Stops:
     special: SpecialTokens
 
 
-async def sample(
-    endpoint: Endpoint, prompt: Prompt, params: GenerationParams, stops: Stops, seed: int | None
-) -> tuple[list[Sample], int]:
-    """`best_of` replies to a prompt, and the number of tokens that they took."""
+SendText = Callable[[str], Awaitable[None]]
 
-    async def ask(words: list[str]) -> tuple[list[Sample], int]:
-        body = request_body(prompt.tokens, params, words + stops.tags, stops.special.pattern, seed)
-        completion = await post(endpoint, "/v1/completions", body, Completion)
+
+@dataclass(frozen=True)
+class Sampler:
+    """Asks a server for replies to one prompt. Both ways also return the number of tokens that they took."""
+
+    endpoint: Endpoint
+    session: "ClientSession | None"
+    prompt: Prompt
+    params: GenerationParams
+    stops: Stops
+    seed: int | None
+
+    async def sample(self) -> tuple[list[Sample], int]:
+        """`best_of` replies."""
+        return await self._past_reasoning(self._ask)
+
+    async def stream(self, send: SendText) -> tuple[Sample, int]:
+        """One reply, whose text goes to `send` as it is made."""
+        [sample], used = await self._past_reasoning(lambda body: self._ask_for_stream(body, send))
+        return sample, used
+
+    async def _past_reasoning(
+        self, ask: Callable[[dict[str, Any]], Awaitable[tuple[list[Sample], int]]]
+    ) -> tuple[list[Sample], int]:
+        """The server would stop at a word inside the reasoning too. For a model that reasons, we cut at them."""
+        words = [] if self.prompt.reasoning_tag else self.stops.words
+        samples, used = await ask(self._body(words))
+        if words and any(each.stopped_in_reasoning for each in samples):
+            samples, used_again = await ask(self._body([]))
+            used += used_again
+        return samples, used
+
+    def _body(self, words: list[str]) -> dict[str, Any]:
+        stops = self.stops
+        return request_body(
+            self.prompt.tokens, self.params, words + stops.tags, stops.special.pattern, self.seed
+        )
+
+    async def _ask(self, body: dict[str, Any]) -> tuple[list[Sample], int]:
+        completion = await post(self.endpoint, PATH, body, Completion, self.session)
         if len(completion.choices) != body["n"]:
             raise ServiceError(
-                f"{endpoint.model} was asked for {body['n']} replies and gave {len(completion.choices)}. "
+                f"{self.endpoint.model} was asked for {body['n']} replies and gave {len(completion.choices)}. "
                 "Serve it with an engine that supports `n`, or set best_of to 1."
             )
-        if any(choice.finish_reason in _FAILED for choice in completion.choices):
-            raise ServiceError(f"{endpoint.model} aborted a reply before its end. Try again.")
-        samples = [read_choice(choice, stops, prompt.reasoning_tag) for choice in completion.choices]
-        return samples, completion.usage.completion_tokens
+        return list(map(self._read, completion.choices)), completion.usage.completion_tokens
 
-    # The server would stop at a word inside the reasoning too. For a model that reasons, we cut at them.
-    words = [] if prompt.reasoning_tag else stops.words
-    samples, used = await ask(words)
-    if words and any(each.stopped_in_reasoning for each in samples):
-        samples, used_again = await ask([])
-        used += used_again
-    return samples, used
+    async def _ask_for_stream(self, body: dict[str, Any], send: SendText) -> tuple[list[Sample], int]:
+        certain = ReplyFilter(self.prompt, self.stops.words, self.stops.tags, self.stops.special)
+        pieces: list[str] = []
+        finish_reason, used = None, 0
+
+        async def receive(chunk: Chunk) -> None:
+            nonlocal finish_reason, used
+            used = chunk.usage.completion_tokens if chunk.usage else used + 1
+            for choice in chunk.choices:
+                pieces.append(choice.text)
+                finish_reason = choice.finish_reason or finish_reason
+                if text := certain.push(choice.text):
+                    await send(text)
+
+        body |= {"n": 1, "logprobs": None, "stream": True, "stream_options": {"include_usage": True}}
+        await post_for_events(self.endpoint, PATH, body, Chunk, self.session, receive)
+        sample = self._read(Choice(text="".join(pieces), finish_reason=finish_reason))
+        if rest := certain.rest_of(sample.text):
+            await send(rest)
+        return [sample], used
+
+    def _read(self, choice: Choice) -> Sample:
+        if choice.finish_reason in _FAILED:
+            raise ServiceError(f"{self.endpoint.model} aborted a reply before its end. Try again.")
+        return read_choice(choice, self.stops, self.prompt.reasoning_tag)
+
+
+def count_candidates(params: GenerationParams) -> int:
+    return 1 if params.temperature < GREEDY_BELOW else params.best_of
 
 
 def request_body(
@@ -92,7 +156,7 @@ def request_body(
     words = sorted(dict.fromkeys(stops), key=lambda word: bool(special.search(word)))
     body = params.sampling | {
         "prompt": tokens,
-        "n": 1 if params.temperature < GREEDY_BELOW else params.best_of,
+        "n": count_candidates(params),
         "max_tokens": params.max_output_tokens,
         "stop": words[:MAX_STOP_STRINGS],
         "logprobs": 0,

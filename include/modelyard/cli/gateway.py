@@ -1,6 +1,5 @@
 """`modelyard gateway`: chat for applications, apart from Airflow."""
 
-import contextlib
 import os
 import re
 import secrets
@@ -20,34 +19,34 @@ MIN_KEY_LENGTH = 16
 def gateway(
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8800,
+    workers: Annotated[int, Option(min=1, max=256, help="Processes, each of which uses one core.")] = 1,
 ) -> None:
-    """Serve chat to applications, also as OpenAI's API. MODELYARD_GATEWAY_KEYS holds the API keys."""
-    import uvicorn
-
-    from modelyard.gateway.app import create_app
+    """Serve chat to applications, also as OpenAI's API. Keys are in MODELYARD_GATEWAY_KEYS or `modelyard keys`."""
+    from modelyard.gateway.server import serve
     from modelyard.installation import Installation
+    from modelyard.traffic.keys import has_keys
 
-    keys = read_keys(os.environ.get(KEYS_VARIABLE, ""), host)
     installation = Installation.load()
-    progress.print(f"Database: {installation.database.name}", soft_wrap=True)  # Opened now, to fail now.
+    has_stored_keys = has_keys(installation.database)
+    keys = read_keys(os.environ.get(KEYS_VARIABLE, ""), host, has_stored_keys=has_stored_keys)
+    progress.print(f"Database: {installation.database.name}", soft_wrap=True)
     with _listen(host, port) as listener:
-        if not keys:
+        if not (keys or has_stored_keys):
             keys = [secrets.token_urlsafe(24)]
             progress.print(f"{KEYS_VARIABLE} is not set. The API key for this run: {keys[0]}", soft_wrap=True)
         address = f"[{host}]" if ":" in host else host
         progress.print(f"Listening on http://{address}:{listener.getsockname()[1]}")
-        # Longer than a load balancer's usual 60 s, or it would reuse connections that we have just closed.
-        config = uvicorn.Config(create_app(installation, keys), timeout_keep_alive=75, ws="none")
-        with contextlib.suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
+        serve(installation, keys, listener, workers)
 
 
-def read_keys(text: str, host: str) -> list[str]:
+def read_keys(text: str, host: str, *, has_stored_keys: bool = False) -> list[str]:
     keys = re.findall(r"""[^\s,"'\[\]\ufeff]+""", text)  # It may be in quotes, or be a JSON list.
-    if not is_loopback(host) and min(map(len, keys), default=0) < MIN_KEY_LENGTH:
+    is_weak = min(map(len, keys)) < MIN_KEY_LENGTH if keys else not has_stored_keys
+    if is_weak and not is_loopback(host):
         raise BadInput(
             f"To listen on {host}, set {KEYS_VARIABLE} to API keys of at least {MIN_KEY_LENGTH} characters, "
-            "with commas between them. `openssl rand -hex 24` makes one."
+            "with commas between them. `openssl rand -hex 24` makes one. Or leave it unset, "
+            "and use `modelyard keys add`."
         )
     return keys
 

@@ -14,6 +14,7 @@ from modelyard.cli import (
     doctor,
     evaluate,
     gateway,
+    keys,
     lifecycle,
     migrate,
     names,
@@ -71,6 +72,7 @@ for panel, commands in PANELS.items():
     for name, command in commands.items():
         app.command(name, rich_help_panel=panel)(command)
 app.add_typer(ab_tests.ab_test, name="ab-test", rich_help_panel="Lifecycle")
+app.add_typer(keys.keys, name="keys", rich_help_panel="Chat")
 app.add_typer(battles.battles, name="battles", rich_help_panel="Rank")
 
 

@@ -9,11 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from modelyard.cli.connection import AirflowUrl, api_with_records
-from modelyard.cli.output import Json, console, print_json, progress, write_file
+from modelyard.cli.output import Json, console, print_json, progress, warn, write_file
 from modelyard.cli.summary import STATUS_STYLES, summary
 from modelyard.settings.schema import load_settings
 from modelyard.submissions import ids
-from modelyard.submissions.figures import number
+from modelyard.submissions.figures import number, why_unhealthy
 from modelyard.submissions.record import Record, Summary
 
 SubmissionId = Annotated[
@@ -72,7 +72,7 @@ def list_submissions(
         for record in records:
             table.add_row(
                 record.submission_id,
-                Text(record.status, STATUS_STYLES.get(record.status, "dim")),
+                _status(record),
                 record.model_size,
                 record.quantization,
                 number(record.throughput_at_target, ".2f"),
@@ -80,3 +80,12 @@ def list_submissions(
                 f"{record.timestamp:%Y-%m-%d}",
             )
         console.print(table)
+        for record in records:
+            if why := why_unhealthy(record):
+                warn(f"{record.submission_id} is {record.status} and unhealthy. {why}")
+
+
+def _status(record: Summary) -> Text:
+    if record.unhealthy_since:
+        return Text("unhealthy", "red")
+    return Text(record.status, STATUS_STYLES.get(record.status, "dim"))

@@ -11,7 +11,7 @@ from rich.text import Text
 from modelyard.cli.output import GATE_FAILED, console, print_json, printable, warn
 from modelyard.cli.profile import latency_table
 from modelyard.errors import ModelyardError
-from modelyard.submissions.figures import devices, duration, literal, number, protection, size
+from modelyard.submissions.figures import devices, duration, literal, number, protection, size, why_unhealthy
 from modelyard.submissions.ids import service_name
 from modelyard.submissions.record import Artifact, CompleteProfile, Record, StoredStressRound
 
@@ -55,6 +55,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
     score, check = record.newest_score, record.reply_check
     facts: list[tuple[str, Any]] = [
         ("Status", record.status_reason),
+        ("Unhealthy", why_unhealthy(record)),
         ("Warning", record.below_minimum),
         *(("Protection", protection(hold)) for hold in record.protections),
         ("Model", f"{record.model_repo} at {record.revision[:12]}"),

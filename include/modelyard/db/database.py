@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 import zlib
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,11 +12,19 @@ from typing import Any
 import sqlalchemy as sa
 from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_random
 
-from modelyard.db import migrations, tables
+from modelyard.db import migrations, route_changes, tables
 from modelyard.db.url import parse_url
 from modelyard.errors import ModelyardError
 
 _BUSY_SECONDS = 60
+# Without keepalives, a query to a server that has vanished would wait for hours.
+_POSTGRESQL_TIMEOUTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 60_000,
+}
 
 
 class Database:
@@ -91,6 +100,9 @@ class Database:
             else:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
             yield connection
+            has_gateways_to_wait_for = route_changes.publish(connection)
+        if has_gateways_to_wait_for:
+            time.sleep(route_changes.FRESH_SECONDS)
 
     def close(self) -> None:
         self._engine.dispose()
@@ -106,7 +118,7 @@ def transaction(
 def _engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() != "sqlite":
         url = url.set(drivername="postgresql+psycopg")
-        return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        return sa.create_engine(url, pool_pre_ping=True, connect_args=_POSTGRESQL_TIMEOUTS)
     Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
     # The driver starts no transactions of its own, so that `write` can take the lock before it reads.
     engine = sa.create_engine(url, connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None})

@@ -104,6 +104,9 @@ submissions = Table(
     Column("last_request_at", Moment),  # When its service's counters last showed use.
     Column("request_counts", Json),  # Those counters, for each replica.
     Column("notified_shortfall", Text),  # How it missed the safety minimum when that was last notified.
+    # While it serves and does not answer.
+    Column("unhealthy_since", Moment),
+    Column("unhealthy_cause", Text),
     # Its place in the queue for a capped pool. Both are forgotten when it stops being live.
     Column("gpus_asked_at", Moment),
     Column("gpus_granted_at", Moment),
@@ -288,6 +291,43 @@ names = Table(
     _of_submission(),
     Column("previous_id", Text, sa.ForeignKey("submissions.submission_id")),
     Column("rolled_back", sa.Boolean, nullable=False),
+    Column("at", Moment, nullable=False),
+)
+
+route_version = Table(  # One row. See `route_changes`.
+    "route_version",
+    metadata,
+    Column("version", sa.BigInteger, primary_key=True, autoincrement=False),
+    Column("has_gateway", sa.Boolean, nullable=False),  # Whether one has ever run.
+)
+
+gateway_keys = Table(
+    "gateway_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("models", Json, nullable=False),
+    Column("metrics", sa.Boolean, nullable=False),
+    Column("requests_per_minute", Integer),
+    Column("added_at", Moment, nullable=False),
+    Column("expires_at", Moment),
+    Column("revoked_at", Moment),
+)
+
+chat_counts = Table(
+    "chat_counts",
+    metadata,
+    Column("key_name", Text, primary_key=True),
+    Column("submission_id", Text, primary_key=True),
+    *(Column(name, sa.BigInteger, nullable=False) for name in ("requests", "input_tokens", "output_tokens")),
+    Column("last_used_at", Moment, nullable=False),
+)
+
+count_batches = Table(  # The last batch that each gateway process has added to `chat_counts`.
+    "count_batches",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("number", sa.BigInteger, nullable=False),
     Column("at", Moment, nullable=False),
 )
 

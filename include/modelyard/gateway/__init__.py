@@ -1,1 +1,1 @@
-"""Chat for applications, apart from Airflow. The web plugin shares its chat route and its limits."""
+"""Chat for applications, apart from Airflow. The web plugin shares its limits and its way of answering failures."""

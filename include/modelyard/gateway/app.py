@@ -1,35 +1,43 @@
-"""The gateway's application: every route but /health needs an API key."""
+"""The gateway's application."""
 
-import hmac
+import asyncio
 from collections.abc import Collection
 from http import HTTPStatus
-from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from modelyard import __version__
-from modelyard.chat.prompt import ContextLengthExceeded
-from modelyard.gateway import openai, routes
-from modelyard.gateway.failures import answer_failures
+from modelyard.gateway import chat, openai
+from modelyard.gateway.access import RequireKey
+from modelyard.gateway.failures import FAILURES, describe, error_body
 from modelyard.gateway.limits import BodyLimit
+from modelyard.gateway.visits import HEALTH, RecordVisits, grant_of, visit_of
+from modelyard.gateway.worker import Worker, worker_of
 from modelyard.installation import Installation
-
-HEALTH = "/health"
 
 
 def create_app(installation: Installation, keys: Collection[str]) -> FastAPI:
-    app = FastAPI(title="Modelyard gateway", version=__version__, docs_url=None, redoc_url=None)
-    app.state.load_installation = lambda: installation
-    app.include_router(routes.router)
+    """It answers only within its lifespan, in which it follows the routes."""
+    worker = Worker(installation)
+    app = FastAPI(
+        title="Modelyard gateway",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        lifespan=lambda _: worker.running(),
+    )
+    app.state.worker = worker
     app.include_router(openai.router)
+    app.include_router(chat.router)
     app.add_api_route(HEALTH, health)
+    app.add_api_route("/metrics", metrics, response_class=Response)
     app.add_middleware(BodyLimit)
-    app.add_middleware(RequireKey, keys=keys)
-    answer_failures(app, error_body)
-    app.add_exception_handler(ContextLengthExceeded, _answer_too_long)
+    app.add_middleware(RequireKey, worker=worker, keys=keys)
+    app.add_middleware(RecordVisits, on_end=worker.note_end)
+    for kind in FAILURES:
+        app.add_exception_handler(kind, _answer_failure)
     return app
 
 
@@ -38,33 +46,19 @@ async def health() -> dict[str, str]:
     return {"status": "ok"}
 
 
-def error_body(status: int, message: str, code: str | None = None) -> dict[str, Any]:
-    """In OpenAI's form, which its clients show to the user."""
-    kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "server_error"
-    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+async def metrics(request: Request) -> Response:
+    """For Prometheus: the sums over this replica's workers."""
+    if not (grant := grant_of(request.scope)).metrics:
+        message = (
+            f"The key {grant.name} may not read the metrics. `modelyard keys add NAME --metrics` makes one."
+        )
+        raise HTTPException(HTTPStatus.FORBIDDEN, message)
+    (worker := worker_of(request)).update_gauges()
+    return Response(await asyncio.to_thread(worker.metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-async def _answer_too_long(_: Request, error: Exception) -> JSONResponse:
-    status = HTTPStatus.BAD_REQUEST
-    return JSONResponse(error_body(status, str(error), "context_length_exceeded"), status)
-
-
-class RequireKey:
-    """A middleware, so that it covers routes yet to be written and comes before any body is read."""
-
-    def __init__(self, app: ASGIApp, keys: Collection[str]) -> None:
-        self._app = app
-        self._keys = [key.encode() for key in keys if key]
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or scope["path"] == HEALTH or self._has_key(Headers(scope=scope)):
-            return await self._app(scope, receive, send)
-        status = HTTPStatus.UNAUTHORIZED
-        message = "Send one of the gateway's keys as `Authorization: Bearer KEY`."
-        refusal = JSONResponse(error_body(status, message), status, {"WWW-Authenticate": "Bearer"})
-        return await refusal(scope, receive, send)
-
-    def _has_key(self, headers: Headers) -> bool:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        key = given.strip().encode("latin-1")
-        return scheme.lower() == "bearer" and any(hmac.compare_digest(key, each) for each in self._keys)
+async def _answer_failure(request: Request, error: Exception) -> JSONResponse:
+    if "visit" in request.scope:  # /health has none.
+        visit_of(request.scope).note_failure(error)
+    status, message = describe(error)
+    return JSONResponse(error_body(status, message, error), status, getattr(error, "headers", None))

@@ -10,15 +10,42 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from modelyard.chat.client import ServiceError
+from modelyard.chat.prompt import ContextLengthExceeded
 from modelyard.chat.sandbox import TemplateStopped
 from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
 from modelyard.typed import explain
 
 log = logging.getLogger(__name__)
 
-STATUSES: dict[type[Exception], HTTPStatus] = {
+CLIENT_LEFT = 499  # As nginx logs it. Nobody receives it.
+
+
+class TooManyRequests(ModelyardError):
+    def __init__(self, message: str, *, retry_after: int) -> None:
+        super().__init__(message)
+        self.headers = {"Retry-After": str(retry_after)}
+
+
+class Overloaded(TooManyRequests):
+    """The model has as many requests under way as it may."""
+
+
+class RateLimited(TooManyRequests):
+    """The key has used up its requests for now."""
+
+
+FAILURES = (ModelyardError, HTTPException, RequestValidationError, ClientDisconnect)
+_CODES: dict[type[Exception], str] = {
+    ContextLengthExceeded: "context_length_exceeded",
+    Overloaded: "model_overloaded",
+    RateLimited: "rate_limit_exceeded",
+}
+STATUSES: dict[type[Exception], int] = {
+    ClientDisconnect: CLIENT_LEFT,
+    TooManyRequests: HTTPStatus.TOO_MANY_REQUESTS,
     Missing: HTTPStatus.NOT_FOUND,
     Conflict: HTTPStatus.CONFLICT,
     BadInput: HTTPStatus.BAD_REQUEST,
@@ -37,8 +64,15 @@ def answer_failures(app: FastAPI, body: Callable[[int, str], dict[str, Any]]) ->
             log.warning("%s %r failed: %s", request.method, request.url.path, message)
         return JSONResponse(body(status, message), status, getattr(error, "headers", None))
 
-    for kind in (ModelyardError, HTTPException, RequestValidationError):
+    for kind in FAILURES:
         app.add_exception_handler(kind, answer)
+
+
+def error_body(status: int, message: str, error: Exception | None = None) -> dict[str, Any]:
+    """In OpenAI's form, which its clients show to the user."""
+    kind = "invalid_request_error" if status < HTTPStatus.INTERNAL_SERVER_ERROR else "server_error"
+    code = _CODES.get(type(error)) if error else None
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
 def describe(error: Exception) -> tuple[int, str]:

@@ -1,20 +1,22 @@
 """OpenAI's chat completions API."""
 
-import json
 import time
-import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
-from fastapi import APIRouter, Response
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Request, Response
 from pydantic import ValidationError
+from pydantic_core import to_json
 
-from modelyard.chat.conversation import Reply
-from modelyard.chat.opening import serving_since
+from modelyard.chat.path import Chat
+from modelyard.chat.sampling import Sampler, count_candidates
 from modelyard.errors import BadInput
-from modelyard.gateway.openai_request import ChatRequest, StreamOptions
-from modelyard.gateway.routes import CurrentInstallation, find_chat
+from modelyard.gateway.disconnects import while_connected
+from modelyard.gateway.events import EventStream
+from modelyard.gateway.openai_request import ChatRequest
+from modelyard.gateway.visits import grant_of, visit_of
+from modelyard.gateway.worker import worker_of
+from modelyard.traffic.table import Route
 from modelyard.typed import explain
 
 Json = dict[str, Any]
@@ -24,60 +26,106 @@ DROPPED_HEADER = "x-modelyard-dropped-messages"
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
 
-@router.get("/models")
-def list_models(installation: CurrentInstallation) -> Json:
-    """The submissions that are serving, and the names that point at them."""
-    models = [
-        {"id": name, "object": "model", "created": int(at.timestamp()), "owned_by": "modelyard"}
-        for name, at in serving_since(
-            installation.database, installation.settings.family_friendly.minimum
-        ).items()
-    ]
-    return {"object": "list", "data": models}
-
-
 @router.post("/chat/completions")
-async def complete_chat(installation: CurrentInstallation, request: ChatRequest) -> Response:
+async def complete_chat(http: Request, request: ChatRequest) -> Response:
     """The best of the submission's `best_of` replies. `model` is a submission's id or a promoted name."""
-    chat = await find_chat(installation, request.model)
-    try:
-        conversation = request.conversation((await chat.prepare()).omitted)
-        params = request.override(chat.generation_params)
-    except ValidationError as error:
-        raise BadInput(explain(error)) from None
-    reply = await chat.reply(conversation, params, truncate=False, seed=request.seed)
-    headers = {DROPPED_HEADER: str(reply.dropped_messages)}
-    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": request.model}
-    if not request.stream:
-        choice = _choice(reply.candidates[0].finish_reason, message=_message(reply))
-        body = head | {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
-        return JSONResponse(body, headers=headers)
-    # The winner is known only when every candidate has ended, so the stream has nothing to send sooner.
-    head["object"] = "chat.completion.chunk"
-    events = [json.dumps(head | chunk) for chunk in _chunks(reply, request.stream_options or StreamOptions())]
-    stream = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
-    return Response(stream, headers=headers, media_type="text/event-stream")
+    completion = _Completion(http, request)
+    if request.stream:
+        return EventStream(completion.stream)
+    async with while_connected(http.receive):
+        return await completion.whole()
 
 
-def _chunks(reply: Reply, options: StreamOptions) -> Iterator[Json]:
-    yield {"choices": [_choice(None, delta=_message(reply))]}
-    yield {"choices": [_choice(reply.candidates[0].finish_reason, delta={})]}
-    if options.include_usage:
-        yield {"choices": [], "usage": _usage(reply)}
+@router.get("/models")
+async def list_models(http: Request) -> Json:
+    """The submissions that are serving and the names that point at them, as far as the key may call them."""
+    return {"object": "list", "data": list(map(_model, worker_of(http).routes_for(grant_of(http.scope))))}
+
+
+@router.get("/models/{name}")
+async def get_model(http: Request, name: str) -> Json:
+    return _model(await worker_of(http).find(name, grant_of(http.scope)))
+
+
+def _model(route: Route) -> Json:
+    return {
+        "id": route.name,
+        "object": "model",
+        "created": int(route.since.timestamp()),
+        "owned_by": "modelyard",
+    }
+
+
+class _Completion:
+    def __init__(self, http: Request, request: ChatRequest) -> None:
+        self._request, self._worker = request, worker_of(http)
+        self._grant, self._visit = grant_of(http.scope), visit_of(http.scope)
+        self._head = {
+            "id": f"chatcmpl-{self._visit.id}",
+            "object": "chat.completion.chunk" if request.stream else "chat.completion",
+            "created": int(time.time()),
+            "model": request.model,
+        }
+
+    async def whole(self) -> Response:
+        async def ask(chat: Chat, _: Callable[[], None]) -> Response:
+            reply = await chat.best_of(await self._sampler(chat))
+            self._visit.output_tokens = reply.output_tokens
+            message = {"role": "assistant", "content": reply.model_output} | _reasoning(reply.reasoning)
+            choice = _choice(reply.candidates[0].finish_reason, message=message)
+            body = to_json(self._head | {"choices": [choice], "usage": self._usage()})
+            headers = {DROPPED_HEADER: str(reply.dropped_messages)}
+            return Response(body, headers=headers, media_type="application/json")
+
+        return await self._worker.answer(self._request.model, self._grant, self._visit, ask)
+
+    async def stream(self, events: EventStream) -> None:
+        visit, opening = self._visit, {"role": "assistant", "content": ""}
+
+        async def send(delta: Json, finish_reason: str | None = None) -> None:
+            await events.send_event(self._head | {"choices": [_choice(finish_reason, delta=opening | delta)]})
+            opening.clear()
+
+        async def ask(chat: Chat, before_text: Callable[[], None]) -> tuple[str, str]:
+            async def send_text(text: str) -> None:
+                before_text()
+                visit.output_tokens += 1  # The least that it was, in case the stream is cut short.
+                await send({"content": text})
+
+            sampler = await self._sampler(chat)
+            events.headers[DROPPED_HEADER] = str(sampler.prompt.dropped_messages)
+            if count_candidates(sampler.params) == 1:
+                sample, visit.output_tokens = await sampler.stream(send_text)
+                return sample.finish_reason, sample.reasoning
+            reply = await chat.best_of(sampler)  # The winner is known only when every candidate has ended.
+            await send_text(reply.model_output)
+            visit.output_tokens = reply.output_tokens
+            return reply.candidates[0].finish_reason, reply.reasoning
+
+        finish_reason, reasoning = await self._worker.answer(self._request.model, self._grant, visit, ask)
+        await send(_reasoning(reasoning), finish_reason)
+        if (options := self._request.stream_options) and options.include_usage:
+            await events.send_event(self._head | {"choices": [], "usage": self._usage()})
+
+    async def _sampler(self, chat: Chat) -> Sampler:
+        request = self._request
+        try:
+            conversation = request.conversation((await chat.prepare()).omitted)
+            params = request.override(chat.generation_params)
+        except ValidationError as error:
+            raise BadInput(explain(error)) from None
+        sampler = await chat.sampler(conversation, params, truncate=False, seed=request.seed)
+        self._visit.input_tokens = len(sampler.prompt.tokens)
+        return sampler
+
+    def _usage(self) -> Json:
+        read, written = self._visit.input_tokens, self._visit.output_tokens
+        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
 
 
 def _choice(finish_reason: str | None, **content: Json) -> Json:
     return {"index": 0, "finish_reason": finish_reason, "logprobs": None} | content
 
 
-def _message(reply: Reply) -> Json:
-    reasoning = {"reasoning_content": reply.reasoning} if reply.reasoning else {}
-    return {"role": "assistant", "content": reply.model_output} | reasoning
-
-
-def _usage(reply: Reply) -> Json:
-    return {
-        "prompt_tokens": reply.input_tokens,
-        "completion_tokens": reply.output_tokens,
-        "total_tokens": reply.input_tokens + reply.output_tokens,
-    }
+def _reasoning(text: str) -> Json:
+    return {"reasoning_content": text} if text else {}

@@ -10,6 +10,7 @@ from modelyard.chat.prompt import ContextLengthExceeded
 from modelyard.errors import BadInput
 from modelyard.submissions.schema import SAMPLING, GenerationParams
 
+_OVERRIDES = (*SAMPLING, "stop", "max_tokens", "max_completion_tokens")
 _AS_IN_VLLM = "Not OpenAI's: as in vLLM."
 
 
@@ -24,10 +25,15 @@ class _Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unsupported(cls, given: Any) -> Any:
-        for name, value in given.items() if isinstance(given, dict) else ():
-            is_known = name in cls.model_fields or name in cls.IGNORED
-            if not is_known and value not in [None, *cls.NEUTRAL.get(name, [])]:
-                raise ValueError(f"`{name[:60]}` is not supported. Leave it out.")
+        if isinstance(given, dict):
+            for name in given.keys() - cls.__pydantic_fields__.keys():
+                if name not in cls.IGNORED and given[name] not in [None, *cls.NEUTRAL.get(name, [])]:
+                    raise ValueError(f"`{name[:60]}` is not supported. Leave it out.")
+            parts = given.get("content")
+            if isinstance(parts, list) and any(
+                isinstance(part, dict) and "text" not in part for part in parts
+            ):
+                raise ValueError("content may hold only text. Leave out images, audio and files.")
         return given
 
 
@@ -44,14 +50,6 @@ class ChatMessage(_Strict):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[TextPart]
     name: Name | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_all_but_text(cls, given: Any) -> Any:
-        parts = given.get("content") if isinstance(given, dict) else None
-        if isinstance(parts, list) and any(isinstance(part, dict) and "text" not in part for part in parts):
-            raise ValueError("content may hold only text. Leave out images, audio and files.")
-        return given
 
     @property
     def is_turn(self) -> bool:
@@ -134,14 +132,16 @@ class ChatRequest(_Strict):
                 ]
             }
         )
-        for given, turn in zip(turns, conversation.chat_history, strict=True):
-            other = senders["assistant" if given.role == "user" else "user"]
+        speakers = {
+            (given.role, given.name): turn
+            for given, turn in zip(turns, conversation.chat_history, strict=True)
+        }
+        for (role, name), turn in speakers.items():
+            other = senders["assistant" if role == "user" else "user"]
             if conversation.speaker(turn) == other:
-                raise BadInput(
-                    f"The name {given.name!r} stands for the other role, not {given.role}. Change it."
-                )
+                raise BadInput(f"The name {name!r} stands for the other role, not {role}. Change it.")
             if ("bot messages" if conversation.is_from_bot(turn) else "user messages") in omitted:
-                raise _no_place_for(given.role)
+                raise _no_place_for(role)
         return conversation
 
     def _instructions(self, bot_name: str | None, omitted: Collection[str]) -> dict[str, str]:
@@ -160,6 +160,8 @@ class ChatRequest(_Strict):
 
     def override(self, params: GenerationParams) -> GenerationParams:
         """A request can shorten a reply but not lengthen it: the service was sized for the submission."""
+        if self.model_fields_set.isdisjoint(_OVERRIDES):
+            return params
         limits = (params.max_output_tokens, self.max_tokens, self.max_completion_tokens)
         stops = [self.stop] if isinstance(self.stop, str) else self.stop or []
         return GenerationParams.model_validate(

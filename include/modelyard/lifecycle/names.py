@@ -1,10 +1,11 @@
-"""Stable names for applications. The gateway reads a name for each request, so a change drops none."""
+"""Stable names for applications. A change has reached every gateway when it returns, and drops no request."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from modelyard.db import route_changes
 from modelyard.db.database import Database
 from modelyard.db.paging import read_page
 from modelyard.db.tables import names, now
@@ -146,6 +147,7 @@ def _point(
     if old:
         _remove(connection, old, settings)
     connection.execute(names.insert().values(vars(new)))
+    route_changes.note(connection)
 
 
 def _remove(connection: sa.Connection, old: Name, settings: LifecycleSettings) -> None:
@@ -154,3 +156,4 @@ def _remove(connection: sa.Connection, old: Name, settings: LifecycleSettings) -
     ending = Protection(protections.BY_NAME + old.name, f"It was promoted as {old.name}.", until)
     protections.set_end(connection, old.submission_id, ending)
     connection.execute(names.delete().where(names.c.name == old.name))
+    route_changes.note(connection)

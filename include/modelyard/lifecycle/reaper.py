@@ -4,11 +4,13 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from modelyard.artifacts import files, references
 from modelyard.errors import ModelyardError, NonRetryableError, from_quantizer
 from modelyard.installation import Installation
 from modelyard.lifecycle import names, restore, stopping
+from modelyard.lifecycle.health import check_health
 from modelyard.lifecycle.runs import RunState, RunStates
 from modelyard.platforms.interface import State
 from modelyard.services import uses
@@ -19,6 +21,7 @@ from modelyard.submissions.submissions import Run, StoredSubmission
 
 log = logging.getLogger(__name__)
 
+_CHECKS_AT_ONCE = 8
 RESTORE_SECONDS = 90
 """How long a pass waits for the services that it has restarted. The next pass checks slower ones."""
 _PAUSED = "Its DAG was left paused (paused_grace_minutes). Unpause it, and redeploy the model."
@@ -34,6 +37,7 @@ def reap(installation: Installation, run_state: Callable[[Run], RunState]) -> di
         reaper.delete_services,
         reaper.delete_pods,
         reaper.restore_services,
+        reaper.check_health,
         reaper.check_names,
         reaper.update_marks,
         reaper.abort_uploads,
@@ -142,6 +146,16 @@ class _Reaper:
     def _deactivate(self, submission_id: str, cause: str) -> None:
         reason = f"Its service was lost, and cannot be started again. {cause}"
         stopping.deactivate(self.installation, submission_id, reason, even_if_protected=True)
+
+    def check_health(self) -> None:
+        services = self.installation.services
+
+        def check(submission_id: str) -> None:
+            with self.collecting_errors(submission_id):
+                check_health(services, submission_id)
+
+        with ThreadPoolExecutor(_CHECKS_AT_ONCE) as pool:
+            list(pool.map(check, self._serving()))
 
     def check_names(self) -> None:
         for name in names.all_names(self.database):

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from modelyard.typed import AnyCase, Typed
 
-EventKind = Literal["deployed", "failed", "retired", "below_minimum", "regression"]
+EventKind = Literal["deployed", "failed", "retired", "unhealthy", "recovered", "below_minimum", "regression"]
 
 
 class Notifier(Typed):

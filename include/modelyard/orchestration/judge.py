@@ -1,7 +1,6 @@
 """The task of `modelyard_judge`."""
 
 import asyncio
-import functools
 
 from airflow.sdk import get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
@@ -14,13 +13,12 @@ from modelyard.orchestration.stage import fail_without_retry, run_of
 @task(execution_timeout=LONG)
 def judge() -> dict[str, int]:
     """Its XCom counts the battles that were decided, and those that failed."""
-    from modelyard.chat.opening import open_chat
     from modelyard.ranking.arena import TooFewModels
     from modelyard.ranking.judge import judge_battles
 
     with fail_without_retry():
         installation, run_id = load_installation(), run_of(get_current_context()).run_id
-        settings, chats = installation.settings, functools.partial(open_chat, installation)
+        settings, chats = installation.settings, installation.chats.open
         if not settings.judge.url:
             raise AirflowSkipException("There is no judge. Set judge.url and judge.model.")
         try:

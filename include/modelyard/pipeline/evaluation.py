@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import Any
 
-from modelyard.chat.opening import NotServing, open_chat
+from modelyard.chat.opening import NotServing
 from modelyard.chat.path import Chat
 from modelyard.errors import BadInput, Missing, ModelyardError
 from modelyard.installation import Installation
@@ -91,7 +91,7 @@ def evaluate(
         raise BadInput(
             f"{cases.name}, line {cases.with_rubric[0].line}: a rubric needs a judge. Set judge.url and judge.model."
         )
-    chat = open_chat(installation, submission_id)
+    chat = installation.chats.open(submission_id)
     baseline = _baseline(installation, baseline_id, cases) if baseline_id else None
     return with_gates(_run(installation, submission_id, chat, cases, {}), baseline, minimum)
 
@@ -104,7 +104,7 @@ def _baseline(installation: Installation, baseline_id: str, cases: CaseSet) -> E
     if stored and not stored.errors:
         return stored
     try:
-        chat = open_chat(installation, baseline_id)
+        chat = installation.chats.open(baseline_id)
     except NotServing as error:
         if stored:
             return stored

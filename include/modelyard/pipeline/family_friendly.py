@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from modelyard.chat.opening import open_chat
 from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError, NonRetryableError
 from modelyard.installation import Installation
@@ -36,7 +35,7 @@ def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]
         require_serving(
             installation.services, task.submission_id, installation.settings.ready_timeout_seconds
         )
-        chat = open_chat(installation, task.submission_id)
+        chat = installation.chats.open(task.submission_id)
         with (
             _classifier(installation, task, plan) as (endpoint, revision),
             direct_use.own_requests(installation.services, installation.settings, task.submission_id),

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from modelyard.artifacts import references
-from modelyard.chat.opening import build_chat
 from modelyard.chat.tokenizer import load_tokenizer
 from modelyard.db.database import Database
 from modelyard.errors import NonRetryableError
@@ -15,7 +14,7 @@ from modelyard.measure.replies.check import check_replies
 from modelyard.pipeline.deploy import deploy_and_wait
 from modelyard.submissions import results
 from modelyard.submissions.stages import TaskRun
-from modelyard.submissions.status import SERVING
+from modelyard.submissions.status import LIVE, SERVING
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ def reply_check(installation: Installation, task: TaskRun) -> dict[str, Any] | N
     stored = deploy_and_wait(installation, task)
     artifact = references.placement(database, task.submission_id, stored.targets[0]).uri
     tokenizer = load_tokenizer(artifact, s3_client=installation.connections.s3_for(artifact))
-    result = asyncio.run(check_replies(build_chat(installation, stored), tokenizer, rules))
+    result = asyncio.run(check_replies(installation.chats.open(task.submission_id, LIVE), tokenizer, rules))
     results.save(database, task, result.model_dump(mode="json"))
     for warning in filter(None, [result.cause, *result.warnings]):
         log.warning("%s", warning)

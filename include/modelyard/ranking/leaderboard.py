@@ -54,6 +54,8 @@ class Entry(Standing):
     model_repo: str
     developer_uid: str | None
     status: Status
+    unhealthy_since: datetime | None
+    unhealthy_cause: str | None
     timestamp: datetime
     celo_rating: float | None
     celo_low: float | None

@@ -7,6 +7,7 @@ from enum import StrEnum
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from modelyard.db import route_changes
 from modelyard.db.database import Database
 from modelyard.db.tables import now, service_uses, services
 from modelyard.platforms.interface import ServiceSpec
@@ -112,4 +113,6 @@ def wanted_spec(database: Database, name: str) -> ServiceSpec | None:
 
 def set_url(database: Database, name: str, url: str) -> None:
     with database.write(lock=_LOCK) as connection:
-        connection.execute(services.update().filter_by(name=name).values(url=url))
+        moving = services.update().where(services.c.name == name, services.c.url.is_distinct_from(url))
+        if connection.execute(moving.values(url=url)).rowcount:
+            route_changes.note(connection)

@@ -23,6 +23,7 @@ from modelyard.settings.home import make_private
 from modelyard.settings.sources import DEFAULT_HOME, overlay, read_file, read_variables, settings_file
 from modelyard.steps.settings import Steps
 from modelyard.submissions.locations import clean_path
+from modelyard.traffic.settings import GatewaySettings
 from modelyard.typed import AnyCase, Schedule, Typed, UnknownKey, Words, explain, fold, one_of, suggest
 from quantizer.schemes import Scheme
 
@@ -99,6 +100,7 @@ class Settings(Typed):
     ratings: RatingSettings = RatingSettings()
     judge: JudgeSettings = JudgeSettings()
     lifecycle: LifecycleSettings = LifecycleSettings()
+    gateway: GatewaySettings = GatewaySettings()
     steps: Steps = []
 
     @model_validator(mode="before")

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any
 
-from modelyard.submissions.record import Protection
+from modelyard.submissions.record import Protection, Summary
 
 
 def number(value: float | None, spec: str) -> str:
@@ -25,6 +25,11 @@ def duration(seconds: float | None) -> str:
 
 def moment(at: str | datetime) -> str:
     return f"{datetime.fromisoformat(str(at)):%Y-%m-%d %H:%M} UTC"
+
+
+def why_unhealthy(record: Summary) -> str | None:
+    since = record.unhealthy_since
+    return f"Since {moment(since)}. {record.unhealthy_cause}" if since else None
 
 
 def protection(hold: Protection) -> str:

@@ -69,6 +69,8 @@ class Summary(Part):
     evaluation_pass_rate: float | None = None
     evaluation_set_version: str | None = None
     benchmark_scores: list[BenchmarkScore] | None = None
+    unhealthy_since: Time | None = Field(None, description="While it serves and does not answer.")
+    unhealthy_cause: str | None = None
 
     @property
     def is_serving(self) -> bool:

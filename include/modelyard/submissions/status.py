@@ -6,6 +6,7 @@ from enum import StrEnum
 
 import sqlalchemy as sa
 
+from modelyard.db import route_changes
 from modelyard.db.database import Database
 from modelyard.db.tables import now, protections, service_uses, status_history, submissions
 from modelyard.errors import Conflict, Missing
@@ -86,6 +87,9 @@ def change_status(
         return old
     at = now()
     gone = {} if new in LIVE else dict.fromkeys(("gpus_asked_at", "gpus_granted_at"))
+    if (old in SERVING) != (new in SERVING):
+        gone |= dict.fromkeys(("unhealthy_since", "unhealthy_cause"))
+        route_changes.note(within)
     if new not in LIVE:
         ending = service_uses.update().filter_by(submission_id=submission_id, ended_at=None)
         if new == Status.INACTIVE:  # An inactive model may still be profiled.

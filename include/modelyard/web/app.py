@@ -7,12 +7,21 @@ from typing import Any
 from fastapi import Depends, FastAPI
 
 from modelyard import __version__
-from modelyard.gateway import routes as chat
 from modelyard.gateway.failures import answer_failures
 from modelyard.gateway.limits import BodyLimit
 from modelyard.installation import Installation
 from modelyard.lifecycle.dispatch import Runs
-from modelyard.web import ab_tests, battles, evaluations, leaderboard, names, operations, submissions
+from modelyard.web import (
+    ab_tests,
+    battles,
+    chat,
+    evaluations,
+    keys,
+    leaderboard,
+    names,
+    operations,
+    submissions,
+)
 from modelyard.web.access import refuse_cross_site_changes
 from modelyard.web.pages import routes as pages
 
@@ -25,6 +34,7 @@ ROUTERS = (
     operations.router,
     evaluations.router,
     names.router,
+    keys.router,
     ab_tests.router,
     pages.router,
 )

@@ -1,7 +1,6 @@
 """Ask for a pair of replies, vote on it, list what has been decided, and import files."""
 
 import asyncio
-import functools
 import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import asdict
@@ -15,7 +14,6 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, Field
 
 from modelyard.chat.conversation import Conversation
-from modelyard.chat.opening import open_chat
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation
 from modelyard.ranking import battles
@@ -93,7 +91,7 @@ async def ask_for_pair(installation: CurrentInstallation, request: PairRequest) 
     """Two deployed models continue the conversation, unnamed and in random order."""
     pair = await draw_pair(
         installation.database,
-        functools.partial(open_chat, installation),
+        installation.chats.open,
         request.conversation(),
         installation.settings.family_friendly.minimum,
     )

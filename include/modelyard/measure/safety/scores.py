@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from modelyard.db import route_changes
 from modelyard.db.database import Database
 from modelyard.db.tables import now, safety_scores, safety_verdicts, submissions
 from modelyard.measure.safety.tally import Score, Verdict
@@ -51,6 +52,7 @@ class Scoring:
                     family_friendly_score=score.score, family_friendly_standard_error=score.standard_error
                 )
             )
+            route_changes.note(connection)
 
     def fail(self, cause: str) -> None:
         with self.database.write(lock=self.submission_id) as connection:

@@ -1,0 +1,1 @@
+"""What gateways share through the database: the routes, applications' keys, and the counts of their use."""

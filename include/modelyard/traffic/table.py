@@ -1,0 +1,99 @@
+"""The routes: from what an application calls `model` to the submissions that may answer, as one table."""
+
+import logging
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import sqlalchemy as sa
+from pydantic import ValidationError
+
+from modelyard.chat.sources import SOURCES, ChatSource
+from modelyard.db.database import Database
+from modelyard.db.tables import names, route_version, submissions
+from modelyard.measure.safety.minimum import why_withheld
+from modelyard.submissions.status import SERVING
+from modelyard.traffic import keys
+from modelyard.traffic.keys import Grant
+
+log = logging.getLogger(__name__)
+
+_VERSION = sa.select(route_version.c.version)
+_SERVING = (
+    SOURCES.add_columns(*submissions.c["status_at", "family_friendly_score", "unhealthy_since"])
+    .where(submissions.c.status.in_(SERVING))
+    .order_by(submissions.c.timestamp)
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    name: str
+    """A promoted name, or a submission's id."""
+    weights: Mapping[str, float]
+    """Each submission's share of the requests."""
+    since: datetime
+    fallback: str | None = None
+    """The submission that answers while the one that was drawn cannot."""
+
+    def draw(self) -> str:
+        return random.choices(list(self.weights), list(self.weights.values()))[0]
+
+
+@dataclass
+class RouteTable:
+    version: int = -1
+    routes: dict[str, Route] = field(default_factory=dict)
+    """By name, in small letters."""
+    sources: dict[str, ChatSource] = field(default_factory=dict)
+    """Of the submissions that serve."""
+    withheld: dict[str, str] = field(default_factory=dict)
+    """Why a serving submission has no route by its id."""
+    unhealthy: set[str] = field(default_factory=set)
+    grants: dict[str, Grant] = field(default_factory=dict)
+
+    def serving(self, route: Route) -> list[str]:
+        """The route's submissions that have a service."""
+        return [each for each in (*route.weights, route.fallback) if each and each in self.sources]
+
+
+def announce_gateway(database: Database) -> None:
+    """From now on, a change of routes waits for gateways to see it."""
+    with database.read() as connection:
+        if connection.scalar(sa.select(route_version.c.has_gateway)):
+            return
+    with database.write(lock="routes") as connection:
+        connection.execute(route_version.update().values(has_gateway=True))
+
+
+def read_if_changed(database: Database, minimum: float | None, known: int | None) -> RouteTable | None:
+    """The table, unless its version is `known`."""
+    table = None
+    with database.read() as connection:
+        # Again after a read, since a change between its queries could leave a name without its model.
+        while (version := connection.execute(_VERSION).scalar_one()) != known:
+            table, known = _read(connection, version, minimum), version
+    return table
+
+
+def _read(connection: sa.Connection, version: int, minimum: float | None) -> RouteTable:
+    table = RouteTable(version, grants=keys.grants(connection))
+    for row in connection.execute(_SERVING):
+        submission_id = row.submission_id
+        try:
+            table.sources[submission_id] = ChatSource.of(row)
+        except ValidationError:
+            log.warning("The row of %s is damaged, so it gets no route.", submission_id)
+            continue
+        if why := why_withheld(submission_id, row.family_friendly_score, minimum):
+            table.withheld[submission_id] = why
+        else:
+            table.routes[submission_id] = Route(submission_id, {submission_id: 1.0}, row.status_at)
+        if row.unhealthy_since:
+            table.unhealthy.add(submission_id)
+    for row in connection.execute(names.select().order_by(names.c.name)):
+        # A name keeps its model whatever the score, but falls back only to one that users may reach.
+        fallback = row.previous_id if row.previous_id in table.routes else None
+        table.routes[row.name.lower()] = Route(row.name, {row.submission_id: 1.0}, row.at, fallback)
+    return table

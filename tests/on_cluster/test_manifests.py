@@ -4,7 +4,7 @@ import httpx
 import pytest
 import yaml
 
-from modelyard.platforms.interface import Owner
+from modelyard.platforms.interface import Owner, QuantizeJob
 from modelyard.platforms.kubernetes.jobs import quantize_pod
 from modelyard.platforms.kubernetes.templates import overlay
 from modelyard.settings.schema import Settings
@@ -32,14 +32,7 @@ def shipped_namespace(cluster):
 @pytest.mark.usefixtures("shipped_namespace")
 def test_the_shipped_namespace_admits_our_pods_and_refuses_a_privileged_one(cluster):
     settings = Settings(kubernetes={"image_registry": "ours"})
-    job = quantize_pod(
-        settings.kubernetes,
-        settings.pool("a100"),
-        target="a100",
-        owner=Owner("a", "b"),
-        arguments=[],
-        source_bytes=1,
-    )
+    job = quantize_pod(settings, QuantizeJob(Owner("a", "b"), "a100", ["a/b", "s3://a/b"], 1))
     gateway = next(yaml.safe_load_all((MANIFESTS / "gateway.yaml").read_text()))["spec"]["template"]
 
     def admit(spec):

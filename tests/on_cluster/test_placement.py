@@ -23,7 +23,7 @@ def node(cluster):
 @pytest.mark.parametrize("target", ANOTHER)
 def test_a_pools_pods_wait_with_a_reason_until_a_node_of_that_pool_has_gpus(node, settings, serving, target):
     pool, spec = settings.pools[target], service_spec(target, name=f"on-{target}", gpu_count=2)
-    manifest = quantizer(target, settings, arguments=["--help"])
+    manifest = quantizer(target, settings, arguments=["--help", "s3://a/b"])
 
     def pod():
         return node.get("pod", manifest["metadata"]["name"])

@@ -55,7 +55,8 @@ def test_a_function_gets_the_record_with_the_endpoint_and_its_answer_is_stored(t
 
     record = record_json(installation.database, task.submission_id)
     assert SEEN[1] == record | {"steps": {}}
-    assert (record["steps"], record["endpoint"]) == ({"check": {"calls": 2}}, "http://models-tiny-v1.test")
+    service = installation.platform.services.status("models-tiny-v1")
+    assert (record["steps"], record["endpoint"]) == ({"check": {"calls": 2}}, service.endpoint.url)
 
 
 @pytest.mark.parametrize(
@@ -104,5 +105,8 @@ def test_a_redeploy_takes_the_present_steps_and_keeps_their_tasks_while_it_runs(
     monkeypatch.setenv("MODELYARD_SETTINGS", environment_for(tmp_path)["MODELYARD_SETTINGS"])
     task = dags_in(DAGS / "operate.py", monkeypatch)[OPERATE_DAG].get_task("step_check")
 
-    assert (task.upstream_task_ids, task.downstream_task_ids) == ({"begin", "reply_check"}, {"deployed"})
+    assert (task.upstream_task_ids, task.downstream_task_ids) == (
+        {"begin", "reply_check"},
+        {"deployed", "finish"},
+    )
     assert (task.retries, task.execution_timeout.total_seconds()) == (2, 7)

@@ -117,7 +117,7 @@ def test_ratings_come_in_the_formats_of_an_export(installation, tmp_path, comman
 
 
 def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(installation):
-    texts = {"model_name": "=1+1", "developer_uid": "@me", "status_reason": " -2", "endpoint": "\t+3"}
+    texts = {"model_name": "=1+1", "developer_uid": "@me", "status_reason": " -2", "calibration": "\t+3"}
     submissions.update(installation.database, "a", celo_low=-5.5, model_group="x;=1", **texts)
     text = run("export").stdout
     [row] = (row for row in csv.DictReader(io.StringIO(text)) if row["submission_id"] == "a")

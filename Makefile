@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # Without bytecode, every one of Airflow's processes starts two to three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-cluster test-faults astro
+.PHONY: install demo test lint test-cluster test-faults test-families families-table astro
 
 install: .venv/.local
 
@@ -28,6 +28,12 @@ test-cluster: .venv/.dev .venv/.benchmarks
 
 test-faults: .venv/.dev
 	tests/on_cluster/run tests/on_cluster/faults
+
+test-families: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.quantizer.families.run_all
+
+families-table: .venv/.dev
+	$(BIN)/python -m tests.quantizer.families.write_table
 
 astro:
 	$(PYTHON) astro/stage.py

@@ -15,6 +15,9 @@ from quantizer.build import Build
 from quantizer.checkpoint.model import Model, open_model
 from quantizer.destination import Destination
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
+from quantizer.families.experts import with_experts_split
+from quantizer.families.family import Family
+from quantizer.families.matching import exact_family
 from quantizer.kernels import choose_device
 from quantizer.layout import plan_layout
 from quantizer.manifest import OUTPUT_VERSION, Manifest, artifact_key, read_manifest
@@ -129,13 +132,18 @@ class _Run:
         return model
 
     @cached_property
+    def family(self) -> Family | None:
+        return None if self.job.scheme == Scheme.NONE else exact_family(self.model)
+
+    @cached_property
     def exact_model(self) -> Model:
         """Apart from `model`, since reusing an artifact should read no weights."""
-        if not (head := self.model.spare_head):
-            return self.model
-        plan_layout(self.model, self.job.scheme)  # Refuse before the reading, not after.
-        with self.progress.task("Comparing lm_head", head.size) as advance:
-            return self.model.with_head_compared(advance)
+        model = self.model
+        if head := model.spare_head:
+            plan_layout(model, self.job.scheme, self.family)  # Refuse before the reading, not after.
+            with self.progress.task("Comparing lm_head", head.size) as advance:
+                model = model.with_head_compared(advance)
+        return with_experts_split(model, self.family) if self.family else model
 
     def key(self, revision: str, base_revision: str | None, output_version: int) -> str:
         sha256 = self.calibration.sha256 if self.calibration else None
@@ -157,7 +165,7 @@ class _Run:
         model = self.exact_model
         if model.merged and any(repo.is_pickled for repo in model.repos):
             model.merged.require_change()
-        layout, keys = plan_layout(model, self.job.scheme), self._claim_keys()
+        layout, keys = plan_layout(model, self.job.scheme, self.family), self._claim_keys()
         if stored:
             log.warning("%s has lost files, so it is built again.", self.store.url)
             self.destination.reopen(stored, keys)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quantizer.checkpoint import families
@@ -14,12 +14,22 @@ from quantizer.checkpoint.repo import ADAPTER_CONFIG, INDEX
 from quantizer.checkpoint.weights import Weight
 from quantizer.encoding import Encoding
 from quantizer.errors import BadInput
+from quantizer.families.experts import with_experts_split
+from quantizer.families.family import EXPERT, Family, place_of
+from quantizer.families.matching import likely_family
 from quantizer.schemes import Scheme, Spec
 
 GROUP_SIZES = (128, 64, 32)
 TARGETS = ("Linear", r"re:.*\.experts\.\d+\.\w+$")
+ALL_EXPERTS = r"re:.*\.experts(\.|$)"
+# transformers 5.27 decodes every weight that it joins or reshapes with the experts' scheme, and only an fp8 one
+# lets an unquantized weight through. So it gets such a group for no layer, and experts stay as they are.
+PASS_THROUGH = Encoding("float", 8).config_group("re:no_such_experts$")
 FITTED_SHARD = re.compile(r"model-[0-9a-f]{12}-\d+-of-\d+\.safetensors")
-CUT_WITHIN_ROWS = re.compile(r".*\.(self_attn\.o_proj|mlp\.down_proj)\.weight")
+# A branch's last matrix, by its loaded name. Experts can be spread over GPUs whole.
+CUT_WITHIN_ROWS = re.compile(
+    r"(?!.*(experts\.#|shared_expert\.)).*\b(o_proj|out_proj|down_proj|c_proj|dense|dense_4h_to_h|fc2|fc_out|w2)\.weight"
+)
 UNUSED_ADAPTER = (
     "Not merged: the full weights beside it were used, as they usually hold it already. "
     "To merge it, put the adapter in a place of its own."
@@ -45,23 +55,14 @@ class Layout:
     notes: dict[str, str]
     shards: list[Shard]
     fit: str | None = None
+    ignore: list[str] = field(default_factory=list)  # What engines must not expect to be quantized.
+    passes_through: bool = False
+    # Tensor parallelism cuts rows only between groups: into any number that divides this.
+    row_groups: int = 0
 
     @property
     def size(self) -> int:
         return sum(tensor.size for shard in self.shards for tensor in shard.tensors)
-
-    @property
-    def row_groups(self) -> int:
-        """Tensor parallelism cuts these rows, and only between groups: into any number that divides this."""
-        counts = [
-            weight.shape[1] // encoding.group_size
-            for shard in self.shards
-            for weight in shard.weights
-            if CUT_WITHIN_ROWS.fullmatch(weight.name)
-            and (encoding := self.encodings.get(weight.name))
-            and encoding.group_size
-        ]
-        return math.gcd(*counts)
 
     def of_fit(self, fit: str) -> "Layout":
         """The same layout, with its shards named after the digest of one calibration's results."""
@@ -76,12 +77,14 @@ class Layout:
         return encoding.tensors_of(weight) if encoding else [weight]
 
 
-def plan_layout(model: Model, scheme: Scheme) -> Layout:
-    linear, notes = ([], {}) if scheme == Scheme.NONE else _linear_layers(model)
-    layout = Layout(scheme, _encodings(linear, scheme.spec, model.repo.source), notes, shards=[])
-    for weight in linear:
-        if weight.name not in layout.encodings:
-            notes[weight.name] = f"Not quantized: no group size divides its {weight.shape[1]} columns."
+def plan_layout(model: Model, scheme: Scheme, family: Family | None = None) -> Layout:
+    """Without the exact `family`, the layout is good for its size and its refusals only."""
+    layout = Layout(scheme, encodings={}, notes={}, shards=[])
+    if scheme != Scheme.NONE:
+        family = family or likely_family(model)
+        model = with_experts_split(model, family)
+        layout = _quantized(model, scheme, family)
+    notes = layout.notes
     if any(repo.has_unused_adapter for repo in model.repos):
         notes[ADAPTER_CONFIG] = UNUSED_ADAPTER
     if model.was_untied:
@@ -99,28 +102,69 @@ def _alignment_order(tensor: TensorSpec) -> int:
     return 0 if tensor.keeps_alignment else 9 - ITEM_BYTES[tensor.dtype]
 
 
-def _linear_layers(model: Model) -> tuple[list[Weight], dict[str, str]]:
-    if model.config.get("model_type") not in families.QUANTIZABLE:
+def _quantized(model: Model, scheme: Scheme, family: Family) -> Layout:
+    is_packed = scheme.spec.grouped == "all"
+    passes_through = family.converted and scheme.spec.type == "int"
+    parts = {part for part in family.linear if not (passes_through and family.is_routed_expert(part))}
+    parts -= set(family.unpackable if is_packed else ())
+    if family.unloadable == "all" or (family.unloadable and is_packed):
+        parts.clear()
+    linear = _linear_layers(model, scheme, [w for n, w in model.weights.items() if family.part(n) in parts])
+    encodings = _encodings(linear, scheme.spec, model.repo.source)
+    kept = [w for name, w in model.weights.items() if len(w.shape) > 1 and name not in encodings]
+    experts = {w.name for w in kept if family.is_routed_expert(family.part(w.name) or "")}
+    notes = {w.name: note for w in kept if w.name not in experts and (note := _why_kept(w, family))}
+    ignore = {families.HEAD, *family.ignore, *(w.name for w in kept if w.name not in experts)}
+    if experts:
+        notes["experts"] = f"Not quantized: transformers cannot load this architecture's experts as {scheme}."
+        ignore.add(ALL_EXPERTS)
+    for weight in kept:
+        place = place_of(weight.name)
+        if place and family.part(weight.name) in family.linear and weight.name not in experts:
+            loaded = family.renamed.get(place.part, place.part)
+            ignore.update(f"{stack}.{place.layer}.{loaded}" for stack in family.stacks)
+    groups = [
+        weight.shape[1] // encoding.group_size
+        for weight in linear
+        if (encoding := encodings.get(weight.name)) and encoding.group_size
+        if (cut := family.part(weight.name)) and CUT_WITHIN_ROWS.fullmatch(family.renamed.get(cut, cut))
+    ]
+    modules = sorted(name.removesuffix(".weight") for name in ignore)
+    return Layout(
+        scheme,
+        encodings,
+        notes,
+        shards=[],
+        ignore=modules,
+        passes_through=passes_through,
+        row_groups=math.gcd(*groups),
+    )
+
+
+def _linear_layers(model: Model, scheme: Scheme, linear: list[Weight]) -> list[Weight]:
+    if not linear:
         raise BadInput(
-            f"{model.repo.source} is a {model.architecture}, which cannot be quantized here. "
-            f"Use the quantization none, or one of: {', '.join(families.QUANTIZABLE)}."
+            f"{model.repo.source} is a {model.architecture}, which cannot be quantized: transformers loads "
+            f"none of its layers as {scheme}. Use another quantization, such as none."
         )
-    linear, notes = [], {}
-    for name, weight in model.weights.items():
-        if families.LINEAR.fullmatch(name):
-            if weight.dtype not in FLOATS or len(weight.shape) != 2 or not weight.count:
-                raise BadInput(
-                    f"{name} is {weight.dtype} {list(weight.shape)}. Save it as a bfloat16 matrix."
-                )
-            linear.append(weight)
-        elif ".experts." in name and len(weight.shape) > 1:
+    for weight in linear:
+        if weight.dtype not in FLOATS or len(weight.shape) != 2 or not weight.count:
             raise BadInput(
-                f"{model.repo.source} stores its experts fused ({name}). "
-                "Save it with save_original_format=True, or use the quantization none."
+                f"{weight.name} is {weight.dtype} {list(weight.shape)}. Save it as a bfloat16 matrix."
             )
-        elif len(weight.shape) > 1 and not families.KEPT_ON_PURPOSE.fullmatch(name):
-            notes[name] = "Not quantized: not a known linear layer of this architecture."
-    return linear, notes
+    return linear
+
+
+def _why_kept(weight: Weight, family: Family) -> str | None:
+    """None for what is kept in every model, such as embeddings, routers and towers."""
+    part = family.part(weight.name)
+    if part in family.unpackable:
+        return "Not quantized: transformers cannot load this layer packed."
+    if part in family.linear:
+        return f"Not quantized: no group size divides its {weight.shape[1]} columns."
+    if part in family.kept or (part is None and family.root(weight.name) in family.roots):
+        return None
+    return "Not quantized: not a known linear layer of this architecture."
 
 
 def _encodings(linear: list[Weight], spec: Spec, source: str) -> dict[str, Encoding]:
@@ -130,7 +174,7 @@ def _encodings(linear: list[Weight], spec: Spec, source: str) -> dict[str, Encod
     if spec.grouped == "all":
         return _in_groups(linear, encoding, source)
     encodings = {weight.name: encoding for weight in linear}
-    experts = [weight for weight in linear if spec.grouped == "experts" and ".experts." in weight.name]
+    experts = [weight for weight in linear if spec.grouped == "experts" and EXPERT.fullmatch(weight.name)]
     return encodings | _in_groups(experts, encoding, source) if experts else encodings
 
 
@@ -138,7 +182,7 @@ def _in_groups(weights: list[Weight], encoding: Encoding, source: str) -> dict[s
     """One group size for all, leaving out the layers that no size fits."""
     widths = {weight.shape[1] for weight in weights if weight.shape[1] % GROUP_SIZES[-1] == 0}
     # Engines run all of a layer's expert matrices in one kernel, so none of them can be left out.
-    if not widths or any(".experts." in w.name and w.shape[1] not in widths for w in weights):
+    if not widths or any(EXPERT.fullmatch(w.name) and w.shape[1] not in widths for w in weights):
         raise BadInput(
             f"{encoding.type}{encoding.bits} in groups needs layer widths that are multiples of 32, and "
             f"{source} has others. Use another quantization or target."
@@ -168,7 +212,7 @@ def describing_files(model: Model, layout: Layout) -> dict[str, bytes]:
     """config.json and, with several shards, their index."""
     described: dict[str, Mapping[str, Any]] = {"config.json": model.config}
     if layout.scheme != Scheme.NONE:
-        described["config.json"] = model.config | {"quantization_config": _quantization_config(model, layout)}
+        described["config.json"] = model.config | {"quantization_config": _quantization_config(layout)}
     if len(layout.shards) > 1 or layout.fit:
         places = {tensor.name: shard.name for shard in layout.shards for tensor in shard.tensors}
         metadata = {"total_size": layout.size} | ({"fit": layout.fit} if layout.fit else {})
@@ -180,15 +224,15 @@ def encode_json(value: Mapping[str, Any]) -> bytes:
     return json.dumps(value, indent=2).encode() + b"\n"
 
 
-def _quantization_config(model: Model, layout: Layout) -> dict[str, Any]:
+def _quantization_config(layout: Layout) -> dict[str, Any]:
     # At most two: that of the dense layers, then that of the experts.
     encodings = sorted(set(layout.encodings.values()), key=lambda encoding: encoding.group_size or 0)
     groups = [encoding.config_group(target) for encoding, target in zip(encodings, TARGETS, strict=False)]
-    kept = {name for name, w in model.weights.items() if len(w.shape) > 1 and name not in layout.encodings}
+    groups += [PASS_THROUGH] if layout.passes_through else []
     return {
         "quant_method": "compressed-tensors",
         "quantization_status": "compressed",
-        "format": encodings[0].format if len(encodings) == 1 else "mixed-precision",
+        "format": encodings[0].format if len(groups) == 1 else "mixed-precision",
         "config_groups": {f"group_{number}": group for number, group in enumerate(groups)},
-        "ignore": sorted(name.removesuffix(".weight") for name in kept | {families.HEAD}),
+        "ignore": layout.ignore,
     }

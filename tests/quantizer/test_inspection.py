@@ -96,7 +96,7 @@ def indexed(**places):
         (configured(num_hidden_layers=1), "num_hidden_layers is 1, but there are more"),
         (
             configured(architectures=["Gemma3ForConditionalGeneration"], vision_config={"patch_size": 14}),
-            r"has a vision tower\. Save its text model alone as a \.\.\.ForCausalLM",
+            "Gemma3ForConditionalGeneration, not a causal language model",
         ),
         (configured(architectures=None), 'names no "architectures"'),
         (configured(quantization_config={"quant_method": "awq"}), r"already quantized \(awq\)"),

@@ -115,7 +115,7 @@ def test_a_failed_check_says_that_it_leaves_a_whole_artifact(source, tmp_path):
 
 @pytest.mark.parametrize("options", [{"check": True}, {"calibration": __file__}], ids=["check", "fit"])
 def test_a_gpu_without_room_gets_a_clear_error(options, source, tmp_path, monkeypatch):
-    def fill(*_):
+    def fill(*_, **__):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
     monkeypatch.setattr(Skeleton, "filled", fill)

@@ -56,6 +56,8 @@ class ServiceSpec:
     revision: str | None = None
     """The commit of a Hub repo."""
     task: Literal["generate", "classify"] = "generate"
+    has_tower: bool = False
+    """For images or sound. It is not loaded, since only text is served."""
 
 
 class State(StrEnum):

@@ -23,6 +23,7 @@ def model_spec(
         num_parameters=pins.num_parameters,
         weight_bytes=placement.weight_bytes,
         gpu_count=placement.gpu_count,
+        has_tower=pins.has_tower,
     )
 
 

@@ -48,6 +48,12 @@ class Pins(BaseModel, frozen=True):
     row_groups: int = 0
     """At 4 bits, the number of GPUs has to divide this too."""
     cache_bytes_per_token: int
+    windowed_bytes_per_token: int = 0
+    """The part of that which is kept only for the last `window_tokens`."""
+    window_tokens: int = 0
+    state_bytes: int = 0
+    """What recurrent layers keep for each sample."""
+    has_tower: bool = False
     reward: Scorer | str
     """A scorer, `logprob`, or the name of an endpoint in the settings."""
     output_version: int = 1

@@ -7,22 +7,13 @@ from pathlib import Path
 from typing import Any, TypeGuard
 
 from quantizer.errors import BadInput
+from quantizer.families.table import listed_family
 
-# By model_type. A test loads each of these in transformers and compares its logits.
-CLASSES = {
-    "llama": "LlamaForCausalLM",
-    "mistral": "MistralForCausalLM",
-    "qwen2": "Qwen2ForCausalLM",
-    "qwen3": "Qwen3ForCausalLM",
-    "gemma": "GemmaForCausalLM",
-    "gemma2": "Gemma2ForCausalLM",
-    "gemma3_text": "Gemma3ForCausalLM",
-    "phi3": "Phi3ForCausalLM",
-    "mixtral": "MixtralForCausalLM",
-    "qwen2_moe": "Qwen2MoeForCausalLM",
-    "qwen3_moe": "Qwen3MoeForCausalLM",
-}
-QUANTIZABLE = tuple(CLASSES)
+# `missing_tensor` and `contradiction` know every tensor of these, so intake can check them in full.
+FULLY_CHECKED = (
+    *("llama", "mistral", "qwen2", "qwen3", "phi3", "gemma", "gemma2", "gemma3_text"),
+    *("mixtral", "qwen2_moe", "qwen3_moe"),
+)
 # vLLM has no lm_head for these, and takes their logits from the embeddings.
 ALWAYS_TIED = ("gemma2", "gemma3n_text", "cohere", "cohere2", "cohere2_moe")
 EMBEDDINGS = "model.embed_tokens.weight"
@@ -47,8 +38,6 @@ SIZES = (
     *("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
     *("num_experts", "num_local_experts"),
 )
-# Routers decide between near ties, so a small error there changes which experts run.
-KEPT_ON_PURPOSE = re.compile(r"(lm_head|model\.embed_tokens|.*\.(gate|shared_expert_gate))\.weight")
 
 
 class AlreadyQuantized(BadInput):
@@ -68,13 +57,7 @@ def causal_architecture(config: dict[str, Any], source: str) -> str:
     """The model's class name, if it is an unquantized causal language model that needs no code of its own."""
     if not (architecture := stated_architecture(config)):
         raise BadInput(f'config.json in {source} names no "architectures". Add its ...ForCausalLM class.')
-    causal = architecture.endswith(("ForCausalLM", "LMHeadModel"))
-    if not causal and config.get("vision_config"):
-        raise BadInput(
-            f"{source} is a {architecture}, which has a vision tower. Save its text model alone as a "
-            "...ForCausalLM, as docs/quantizer.md shows, and name that."
-        )
-    if not causal:
+    if not _generates_text(config, architecture):
         raise BadInput(
             f"{source} is a {architecture}, not a causal language model. Name a ...ForCausalLM model."
         )
@@ -82,7 +65,7 @@ def causal_architecture(config: dict[str, Any], source: str) -> str:
         method = quantization.get("quant_method") if isinstance(quantization, dict) else None
         raise AlreadyQuantized(source, method or "see its config.json")
     family = str(config.get("model_type"))
-    if config.get("auto_map") and not _is_built_in(family, architecture):
+    if config.get("auto_map") and not _is_built_in(config, architecture):
         raise BadInput(
             f"{source} needs code from its repo, which is never run: transformers has no {architecture} for "
             f"the model_type {family}. Name a model that transformers supports by itself."
@@ -90,10 +73,38 @@ def causal_architecture(config: dict[str, Any], source: str) -> str:
     return architecture
 
 
-def _is_built_in(family: str, architecture: str) -> bool:
+def _generates_text(config: dict[str, Any], architecture: str) -> bool:
+    if architecture.endswith(("ForCausalLM", "LMHeadModel")):
+        return True
+    if listed := listed_family(config):
+        return architecture == listed.architecture
+    # A new model with a tower. Translation and speech models have this ending too, and no text_config.
+    generates = architecture.endswith("ForConditionalGeneration") and not config.get("is_encoder_decoder")
+    return generates and text_config(config) is not config
+
+
+def has_tower(config: dict[str, Any]) -> bool:
+    """Whether the model also takes images or sound."""
+    return text_config(config) is not config or any(config.get(f"{k}_config") for k in ("vision", "audio"))
+
+
+def text_config(config: dict[str, Any]) -> dict[str, Any]:
+    """The language model's part of the config."""
+    inner = (config.get(key) for key in ("text_config", "llm_config"))
+    return next((each for each in inner if isinstance(each, dict)), config)
+
+
+def with_text_values(config: dict[str, Any], **values: object) -> dict[str, Any]:
+    """Engines read some of the language model's values from the top of a config, and some from its part."""
+    text = text_config(config)
+    return config | values | {key: part | values for key, part in config.items() if part is text}
+
+
+def _is_built_in(config: dict[str, Any], architecture: str) -> bool:
     """Reads transformers' table of classes as text, since importing it takes seconds."""
-    if family in CLASSES:
-        return architecture == CLASSES[family]
+    family = config.get("model_type")
+    if (listed := listed_family(config)) and architecture == listed.architecture:
+        return True
     try:
         table = metadata.distribution("transformers").locate_file("transformers/models/auto/modeling_auto.py")
         return f'("{family}", "{architecture}")' in Path(str(table)).read_text(encoding="utf-8")
@@ -103,7 +114,18 @@ def _is_built_in(family: str, architecture: str) -> bool:
 
 def ties_embeddings(config: dict[str, Any]) -> bool:
     """Saved configs leave out a value that equals the family's default."""
-    return bool(config.get("tie_word_embeddings", str(config.get("model_type")).startswith("gemma")))
+    listed = listed_family(config)
+    default = text_config(config).get("tie_word_embeddings", listed and listed.tied)
+    return bool(config.get("tie_word_embeddings", default))
+
+
+def embeddings_and_head(config: dict[str, Any], names: Collection[str]) -> tuple[str, str]:
+    """What a checkpoint calls the two, whether or not it holds the head."""
+    if not has_tower(config) or not (family := listed_family(config)):
+        return EMBEDDINGS, HEAD
+    embeddings = next((name for name in family.embeddings if name in names), EMBEDDINGS)
+    beside = [name for name in family.head if name.partition(".")[0] == embeddings.partition(".")[0]]
+    return embeddings, next((name for name in family.head if name in names), (*beside, HEAD)[0])
 
 
 def omitted_by_tying(config: dict[str, Any], names: Collection[str]) -> str | None:
@@ -113,7 +135,7 @@ def omitted_by_tying(config: dict[str, Any], names: Collection[str]) -> str | No
     if HEAD not in names:
         return HEAD
     # Other families may have their embeddings under another name.
-    return EMBEDDINGS if EMBEDDINGS not in names and config.get("model_type") in QUANTIZABLE else None
+    return EMBEDDINGS if EMBEDDINGS not in names and config.get("model_type") in FULLY_CHECKED else None
 
 
 def missing_tensor(config: dict[str, Any], names: Collection[str]) -> str | None:

@@ -68,9 +68,10 @@ class Model:
 
     def with_head_compared(self, on_bytes: OnBytes) -> "Model":
         """Compares `spare_head` with the embeddings in full, and adds it to `weights` if they differ."""
-        if not self.spare_head or copies.is_copy(self.spare_head, self.weights[EMBEDDINGS], on_bytes):
+        head, (embeddings, _) = self.spare_head, families.embeddings_and_head(self.config, self.weights)
+        if not head or copies.is_copy(head, self.weights[embeddings], on_bytes):
             return self
-        config, weights = _untied(self.config, self.repo.source), self.weights | {HEAD: self.spare_head}
+        config, weights = _untied(self.config, self.repo.source), self.weights | {head.name: head}
         return dataclasses.replace(self, config=config, weights=weights, spare_head=None)
 
 
@@ -157,8 +158,8 @@ def _whole(repo: Repo) -> Model:
     if families.omitted_by_tying(config, weights) == EMBEDDINGS:
         weights[EMBEDDINGS] = dataclasses.replace(weights.pop(HEAD), name=EMBEDDINGS)
     _require_whole(config, weights, repo.source)
-    if families.ties_embeddings(config) and EMBEDDINGS in weights:
-        weights.setdefault(HEAD, _as_head(weights[EMBEDDINGS]))
+    if head := _tied_head(config, weights):
+        weights.setdefault(head.name, head)
     return Model(repo, None, architecture, config, weights, notes=notes, output_version=output_version)
 
 
@@ -174,12 +175,11 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
             f"The adapter has no factors for {len(untouched)} of the modules that it targets, such as "
             f"{untouched[0]}. They stay the base's: check that the base is right and the save is whole."
         )
-    if families.ties_embeddings(config) and EMBEDDINGS in weights:
-        head = _as_head(weights[EMBEDDINGS])
+    if head := _tied_head(config, weights):
         if isinstance(head.update, TrainedTokens):
-            weights[HEAD] = head
+            weights[head.name] = head
         elif adapter.config.get("ensure_weight_tying") and adapter.output_version > 1:
-            changed, weights[HEAD] = changed or weights[HEAD] != head, head
+            changed, weights[head.name] = changed or weights[head.name] != head, head
     # Weights in a .bin file have to be downloaded first, so the job checks those.
     if not adapter.is_pickled and not base.repo.is_pickled:
         merged.require_change()
@@ -190,7 +190,7 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         base,
         repo=adapter,
         base=base.repo,
-        config=config | _vocabulary(weights, adapter.source),
+        config=families.with_text_values(config, **_vocabulary(weights, adapter.source)),
         weights=weights,
         notes=notes,
         output_version=output_version,
@@ -198,30 +198,33 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
     )
 
 
-def _as_head(embeddings: Weight) -> Weight:
-    return dataclasses.replace(embeddings, name=HEAD)
+def _tied_head(config: dict[str, Any], weights: dict[str, Weight]) -> Weight | None:
+    """The embeddings under the head's name, if the config ties the two."""
+    embeddings, head = families.embeddings_and_head(config, weights)
+    is_tied = families.ties_embeddings(config) and embeddings in weights
+    return dataclasses.replace(weights[embeddings], name=head) if is_tied else None
 
 
 def _with_spare_head_removed(model: Model) -> Model:
-    if not families.ties_embeddings(model.config) or EMBEDDINGS not in model.weights:
+    if not (tied := _tied_head(model.config, model.weights)):
         return model
     weights = dict(model.weights)
-    head = weights.pop(HEAD)
-    if head == _as_head(weights[EMBEDDINGS]):
+    head = weights.pop(tied.name)
+    if head == tied:
         return dataclasses.replace(model, weights=weights)
-    if copies.may_be_copy(head, weights[EMBEDDINGS]):
+    if copies.may_be_copy(head, tied):
         return dataclasses.replace(model, weights=weights, spare_head=head)
     return dataclasses.replace(model, config=_untied(model.config, model.repo.source))
 
 
 def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
     """transformers unties a head that differs by itself, but vLLM follows the config."""
-    if (family := config.get("model_type")) in families.ALWAYS_TIED:
+    if (family := families.text_config(config).get("model_type")) in families.ALWAYS_TIED:
         raise BadInput(
             f"{source} has an lm_head that differs from its embeddings, and vLLM serves {family} only with "
             "the two tied. Train it with both frozen, or tied."
         )
-    return config | {"tie_word_embeddings": False}
+    return families.with_text_values(config, tie_word_embeddings=False)
 
 
 def _vocabulary(weights: dict[str, Weight], source: str) -> dict[str, int]:
@@ -234,7 +237,7 @@ def _vocabulary(weights: dict[str, Weight], source: str) -> dict[str, int]:
 
 def _require_entry_for_each_layer(config: dict[str, Any], source: str) -> None:
     """Pruning or stacking layers, as mergekit does, leaves these lists as long as they were."""
-    text = inner if isinstance(inner := config.get("text_config"), dict) else config
+    text = families.text_config(config)
     for key in PER_LAYER_KEYS:
         entries, layers = text.get(key), text.get("num_hidden_layers")
         if isinstance(entries, list) and families.is_size(layers) and len(entries) != layers:
@@ -253,7 +256,7 @@ def _require_whole(config: dict[str, Any], weights: dict[str, Weight], source: s
         raise BadInput(f"The weight files of {source} hold no tensors. Save the model again.")
     wrappers.require_gathered(weights.values())
     _require_entry_for_each_layer(config, source)
-    if config.get("model_type") not in families.QUANTIZABLE:
+    if config.get("model_type") not in families.FULLY_CHECKED:
         return
     if problem := families.impossible_size(config):
         raise BadInput(f"config.json in {source} is damaged: {problem}. Make it a whole number above 0.")

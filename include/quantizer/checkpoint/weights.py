@@ -21,10 +21,19 @@ class Update(Protocol):
 
 
 @dataclass(frozen=True)
+class Transposed:
+    """Some columns of a stored matrix, as rows."""
+
+    matrix: "Weight"
+    columns: range
+
+
+@dataclass(frozen=True)
 class Weight(TensorSpec):
     repo: Repo
     stored: StoredTensor
     update: Update | None = None
+    transposed: Transposed | None = None
 
     @classmethod
     def of(cls, repo: Repo, stored: StoredTensor, name: str | None = None) -> "Weight":
@@ -59,6 +68,7 @@ class WeightReader:
     def __init__(self, weights: Sequence[Weight]) -> None:
         self._stream: BinaryIO | None = None
         self._position: tuple[object, ...] = ()
+        self._matrices: dict[StoredTensor, Bits] = {}  # The last one that was read to be transposed.
         # Where the run of adjoining tensors that starts at each place ends.
         self._stops: dict[tuple[object, ...], int] = {}
         for weight in reversed(weights):
@@ -69,6 +79,9 @@ class WeightReader:
     def blocks(self, weight: Weight, elements: int) -> Iterator[Bits]:
         """Whole rows, about `elements` at a time. Each block is overwritten by the next."""
         if not weight.count:
+            return
+        if weight.transposed:
+            yield from self._columns(weight.transposed, elements)
             return
         stream = self._stream_at(weight)
         width = weight.shape[-1] if len(weight.shape) > 1 else 1
@@ -84,6 +97,15 @@ class WeightReader:
                 block = from_float32(merged, weight.dtype)
             yield block
         self._position = _place(weight, weight.size)
+
+    def _columns(self, part: Transposed, elements: int) -> Iterator[Bits]:
+        if part.matrix.stored not in self._matrices:
+            self._matrices.clear()
+            self._matrices[part.matrix.stored] = part.matrix.read()
+        rows = self._matrices[part.matrix.stored].T[part.columns.start : part.columns.stop]
+        height = max(elements // rows.shape[1], 1)
+        for row in range(0, len(rows), height):
+            yield np.ascontiguousarray(rows[row : row + height])
 
     def _stream_at(self, weight: Weight) -> BinaryIO:
         place = _place(weight, 0)

@@ -1,7 +1,7 @@
 """Measuring what quantization did to a model's predictions, with one layer in memory at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from importlib.resources import files
 from pathlib import Path
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from quantizer.errors import BadInput
-from quantizer.quality.experts import Experts
+from quantizer.families.family import EXPERT
 from quantizer.quality.skeleton import Skeleton, load_tokenizer
 from quantizer.quality.windows import token_windows
 from quantizer.schemes import Activations
@@ -90,45 +90,38 @@ def _drift(expected: Tensor, actual: Tensor) -> float:
 def _logits(
     skeleton: Skeleton, tensors: Mapping[str, Tensor], tokens: Tensor, on_layer: Callable[[Tensor], None]
 ) -> Tensor:
-    """The model's own forward pass, with each part's weights read just before it and dropped just after."""
+    """The model's own forward pass, with each layer's weights read just before it and dropped just after."""
 
     def report(layer: nn.Module, inputs: Any, output: Tensor | tuple[Tensor, ...]) -> None:
         on_layer(output[0] if isinstance(output, tuple) else output)
 
-    with ExitStack() as hooks, ExitStack() as weights:
+    with skeleton.outside_filled(tensors) as drop_embeddings, ExitStack() as hooks, ExitStack() as weights:
 
-        def fill(part: nn.Module, inputs: Any) -> None:
-            weights.enter_context(skeleton.filled(part, tensors))
+        def fill(layer: nn.Module, inputs: Any) -> None:
+            drop_embeddings()
+            weights.enter_context(skeleton.filled(layer, tensors))
 
-        for part in _parts(skeleton):
-            hooks.enter_context(part.register_forward_pre_hook(fill))
-            hooks.enter_context(part.register_forward_hook(lambda *_: weights.close()))
         for layer in skeleton.layers:
+            hooks.enter_context(layer.register_forward_pre_hook(fill))
+            hooks.enter_context(layer.register_forward_hook(lambda *_: weights.close()))
             hooks.enter_context(layer.register_forward_hook(report))
-        logits: Tensor = skeleton.model(tokens, use_cache=False).logits
+        logits: Tensor = skeleton.model(input_ids=tokens, use_cache=False).logits
     return logits
 
 
-def _parts(skeleton: Skeleton) -> Iterator[nn.Module]:
-    inside_layers = set(skeleton.layers.modules())
-    yield from skeleton.layers
-    for module in skeleton.model.modules():
-        if module not in inside_layers and list(module.parameters(recurse=False)):
-            yield module
-
-
 def _round_inputs(skeleton: Skeleton, original: Mapping[str, Tensor], activations: Activations) -> None:
+    names = {
+        linear: name for layer in skeleton.layers for linear, name in skeleton.linear_layers(layer).items()
+    }
+
     def rounded(linear: nn.Linear, inputs: tuple[Tensor]) -> Tensor:
-        source = original[skeleton.stored_name(linear)]
-        left_alone = torch.equal(source.to(linear.weight), linear.weight)
+        left_alone = torch.equal(original[names[linear]].to(linear.weight), linear.weight)
         return inputs[0] if left_alone else round_activations(inputs[0], activations)
 
-    # Under int8, experts are stored as W8A16: their inputs stay floats.
-    experts = [part for part in skeleton.layers.modules() if isinstance(part, Experts)]
-    unrounded = {part for group in experts for part in group.modules() if activations == "int8"}
-    for module in skeleton.layers.modules():
-        if isinstance(module, nn.Linear) and module not in unrounded:
-            module.register_forward_pre_hook(rounded)
+    for linear, name in names.items():
+        # Under int8, experts are stored as W8A16: their inputs stay floats.
+        if activations != "int8" or not EXPERT.fullmatch(name):
+            linear.register_forward_pre_hook(rounded)
 
 
 def round_activations(values: Tensor, activations: Activations) -> Tensor:

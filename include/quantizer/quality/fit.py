@@ -1,7 +1,9 @@
 """Calibrated q4: the original and the quantized model walk through the layers side by side."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,15 @@ from quantizer.errors import BadInput
 from quantizer.quality.branch import Format, Outcome, effective_weight
 from quantizer.quality.calibration import Calibration
 from quantizer.quality.layer import FAMILIES, LayerFit, States
+from quantizer.quality.lockstep import in_lockstep
 from quantizer.quality.skeleton import Skeleton, load_tokenizer
-from quantizer.quality.solver import round_weight
+from quantizer.quality.solver import Evidence, fit_weight, round_weight
 from quantizer.quality.windows import token_windows
 
 WINDOW_TOKENS = 512
 FEWEST_TOKENS = 16
 _WINDOWS_AT_ONCE = 2
+_NO_INPUTS = "calibration gave it no usable inputs"
 
 
 @dataclass(frozen=True)
@@ -74,18 +78,78 @@ def _fit_layers(
     device: torch.device | str,
 ) -> Iterator[Fitted | Rescaled]:
     skeleton = Skeleton(folder, tensors, device)
-    length, limit = skeleton.window_tokens(WINDOW_TOKENS), token_limit(skeleton.config.intermediate_size)
+    linears = [skeleton.linear_layers(layer) for layer in skeleton.layers]
+    is_known = skeleton.config.model_type in FAMILIES
+    widest = (
+        skeleton.config.intermediate_size if is_known else max(p.in_features for ps in linears for p in ps)
+    )
+    length, limit = skeleton.window_tokens(WINDOW_TOKENS), token_limit(widest)
     windows = token_windows(load_tokenizer(folder), calibration.text, length=length, limit=limit)
     if (count := sum(map(len, windows))) < FEWEST_TOKENS:
         raise BadInput(f"The calibration text has only {count} tokens. Give a few thousand or more.")
-    states, arguments = _enter(skeleton, tensors, skeleton.batch(windows))
+    fit = _fit_branches if is_known else _fit_matrices
+    return fit(skeleton, tensors, group_sizes, skeleton.batch(windows))
+
+
+def _fit_matrices(
+    skeleton: Skeleton, tensors: Mapping[str, Tensor], group_sizes: Mapping[str, int], tokens: Tensor
+) -> Iterator[Fitted]:
+    """For any family: each matrix is fitted by itself, to the inputs that the original model gives it."""
+    model, left = skeleton.model, set(skeleton.layers)
+    passes = [partial(model, input_ids=batch, use_cache=False) for batch in tokens.split(_WINDOWS_AT_ONCE)]
+    with skeleton.outside_filled(tensors) as drop_embeddings, in_lockstep(passes, skeleton.layers) as steps:
+        while left and (layer := steps.advance()):
+            drop_embeddings()
+            # Some models run a layer more than once.
+            linears = skeleton.linear_layers(layer) if layer in left else {}
+            names = {linear: name for linear, name in linears.items() if name in group_sizes}
+            left.discard(layer)
+            with skeleton.filled(layer, tensors) as dtypes:
+                with _recorded_inputs(names) as inputs:
+                    steps.advance()
+                for linear, name in names.items():
+                    yield _fit_matrix(
+                        name, linear, inputs.pop(linear), Format(group_sizes[name], dtypes[name])
+                    )
+
+
+@contextmanager
+def _recorded_inputs(linears: Iterable[nn.Linear]) -> Iterator[dict[nn.Module, list[Tensor]]]:
+    inputs: dict[nn.Module, list[Tensor]] = {linear: [] for linear in linears}
+
+    def record(linear: nn.Module, given: tuple[Tensor]) -> None:
+        inputs[linear].append(given[0].flatten(0, -2).bfloat16())
+
+    with ExitStack() as hooks:
+        for linear in inputs:
+            hooks.enter_context(linear.register_forward_pre_hook(record))
+        yield inputs
+
+
+def _fit_matrix(name: str, linear: nn.Linear, inputs: list[Tensor], form: Format) -> Fitted:
+    weight = linear.weight
+    gram = weight.new_zeros(linear.in_features, linear.in_features)
+    for batch in inputs:
+        gram.addmm_(batch.T.float(), batch.float())
+    evidence = Evidence(gram, torch.zeros_like(weight.T), sum(map(len, inputs)))
+    fitted = fit_weight(weight, evidence, form.group_size, form.dtype)
+    solution = fitted or round_weight(weight, form.group_size, form.dtype)
+    error = _relative_error(solution.weight(), weight)
+    return Fitted(
+        name, _on_host(solution.codes), _on_host(solution.scales), error, None if fitted else _NO_INPUTS
+    )
+
+
+def _fit_branches(
+    skeleton: Skeleton, tensors: Mapping[str, Tensor], group_sizes: Mapping[str, int], tokens: Tensor
+) -> Iterator[Fitted | Rescaled]:
+    """Where we know how a layer is joined, each branch also makes up for the errors before it."""
+    states, arguments = _enter(skeleton, tensors, tokens)
     for layer, layer_arguments in zip(skeleton.layers, arguments, strict=True):
         with skeleton.filled(layer, tensors) as dtypes:
-            linears = [part for part in layer.modules() if isinstance(part, nn.Linear)]
-            names = {linear: skeleton.stored_name(linear) for linear in linears}
             formats: dict[nn.Module, Format] = {
                 linear: Format(group_sizes[name], dtypes[name])
-                for linear, name in names.items()
+                for linear, name in skeleton.linear_layers(layer).items()
                 if name in group_sizes
             }
             norms = {part: dtypes[skeleton.stored_name(part)] for part in layer.children() if _is_norm(part)}
@@ -112,14 +176,14 @@ def _enter(
     skeleton: Skeleton, tensors: Mapping[str, Tensor], tokens: Tensor
 ) -> tuple[list[States], list[dict[str, Any]]]:
     """The states before the first layer, and each layer's other arguments, which suit every window."""
-    body = skeleton.model.base_model
+    body = skeleton.decoder
     with skeleton.filled(body.embed_tokens, tensors):
         embedded = [body.embed_tokens(batch) for batch in tokens.split(_WINDOWS_AT_ONCE)]
     recorders = [_Recorder() for _ in skeleton.layers]
-    body.layers = nn.ModuleList(recorders)
+    layers, body.layers = body.layers, nn.ModuleList(recorders)
     with skeleton.filled(body.norm, tensors):
         body(inputs_embeds=embedded[0][:1], use_cache=False)
-    body.layers = skeleton.layers
+    body.layers = layers
     return [States(state, state.clone()) for state in embedded], [each.arguments for each in recorders]
 
 
@@ -140,7 +204,7 @@ def _results(
             _on_host(solution.codes),
             _on_host(solution.scales),
             _relative_error(effective_weight(linear, outcome), linear.get_parameter("weight")),
-            "calibration gave it no usable inputs" if linear in outcome.rounded else None,
+            _NO_INPUTS if linear in outcome.rounded else None,
         )
 
 

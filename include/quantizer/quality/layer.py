@@ -17,7 +17,7 @@ class Family:
     norms_outputs: bool = False  # A branch's output passes a norm before it joins the residual.
 
 
-# Those that can be quantized. transformers calls a Mistral with two kinds of attention a Ministral.
+# Those whose layers we know. transformers calls a Mistral with two kinds of attention a Ministral.
 FAMILIES = {
     **dict.fromkeys(("llama", "mistral", "ministral", "qwen2", "qwen3", "phi3"), Family()),
     **dict.fromkeys(("mixtral", "qwen2_moe", "qwen3_moe"), Family()),

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from quantizer.checkpoint.families import QUANTIZABLE
 from quantizer.errors import BadInput
 from quantizer.quality.calibration import Calibration
 from quantizer.quality.fit import Fitted, fit_q4
+from tests.quantizer.families.samples import save_sample
 from tests.quantizer.quality.stock import CALIBRATION, dequantized, projections, rounded, stock_kl, weights_of
-from tests.support.models import tiny_model
+from tests.support.models import FAMILIES, tiny_model
 
 
 def fit(folder, tensors=None, group_sizes=None, calibration=CALIBRATION):
@@ -40,7 +40,7 @@ def uneven(tensors):
             values.T[...] *= np.exp(random.normal(0, 0.7, len(values))).astype(np.float32)
 
 
-@pytest.mark.parametrize("family", QUANTIZABLE)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_is_fitted_and_far_closer_than_rounding(tmp_path, family):
     folder = tiny_model(tmp_path / "model", family, edit=uneven, sliding_window=64)
     results = fit(folder)
@@ -48,6 +48,13 @@ def test_every_family_is_fitted_and_far_closer_than_rounding(tmp_path, family):
     assert sorted(names) == sorted(projections(weights_of(folder)))
     assert not fallbacks(results)
     assert gain_over_rounding(folder, results) > 3
+
+
+def test_a_family_whose_layers_we_do_not_know_is_fitted_matrix_by_matrix(tmp_path):
+    save_sample(tmp_path / "model", "olmo2")
+    results = fit(tmp_path / "model")
+    assert not fallbacks(results)
+    assert gain_over_rounding(tmp_path / "model", results) > 1.5
 
 
 def test_a_model_with_both_sliding_and_full_attention_is_fitted(tmp_path):

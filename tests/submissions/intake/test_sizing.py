@@ -2,14 +2,16 @@ import pytest
 
 from modelyard.errors import BadInput
 from modelyard.settings.schema import Settings
-from modelyard.submissions.intake import sizing
+from modelyard.submissions.intake import dimensions, sizing
 from modelyard.submissions.schema import GenerationParams
 from modelyard.submissions.submissions import Pins
 
 NEMO = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "num_hidden_layers": 40}
 
 
-def place(billions, target, quantization="s0", heads=32, key_value_heads=8, row_groups=0, **params):
+def place(
+    billions, target, quantization="s0", heads=32, key_value_heads=8, row_groups=0, cache=None, **params
+):
     count = int(billions * 1e9)
     pins = Pins(
         revision="a" * 40,
@@ -22,14 +24,15 @@ def place(billions, target, quantization="s0", heads=32, key_value_heads=8, row_
         attention_heads=heads,
         key_value_heads=key_value_heads,
         row_groups=row_groups,
-        cache_bytes_per_token=sizing.cache_bytes_per_token(NEMO),
+        cache_bytes_per_token=dimensions.cache_of(NEMO).bytes_per_token,
         reward="logprob",
     )
+    pins = pins.model_copy(update=cache)
     return sizing.place(Settings(), pins, quantization, GenerationParams(**params), target)
 
 
 def test_the_cache_goes_by_the_stated_head_width():
-    assert sizing.cache_bytes_per_token(NEMO | {"hidden_size": 5120}) == 160 * 1024
+    assert dimensions.cache_of(NEMO | {"hidden_size": 5120}).bytes_per_token == 160 * 1024
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,21 @@ def test_the_gpu_count_follows_the_size(billions, target, quantization, gpus):
 def test_a_long_context_needs_room_too():
     assert place(30, "l40s").gpu_count == 1
     assert place(30, "l40s", max_input_tokens=128_000).gpu_count == 2
+
+
+def test_layers_with_a_sliding_window_need_room_for_that_only():
+    windows = {"windowed_bytes_per_token": 128 * 1024, "window_tokens": 1024}
+    assert place(30, "l40s", max_input_tokens=128_000, cache=windows).gpu_count == 1
+
+
+def test_each_sample_has_its_own_recurrent_state():
+    state = {"state_bytes": 2 << 30}
+    assert [place(30, "l40s", best_of=samples, cache=state).gpu_count for samples in (1, 8)] == [1, 2]
+
+
+def test_a_cache_with_one_head_is_held_whole_by_every_gpu():
+    assert place(45, "l40s", max_input_tokens=128_000).gpu_count == 2
+    assert place(45, "l40s", max_input_tokens=128_000, key_value_heads=1).gpu_count == 4
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
 from modelyard.settings.schema import Settings
 from modelyard.submissions.formatter import Formatter
-from modelyard.submissions.intake import sizing
+from modelyard.submissions.intake import dimensions, sizing
 from modelyard.submissions.intake.admission import LOGPROB, reward_model
 from modelyard.submissions.intake.prompting import choose_prompting
 from modelyard.submissions.intake.roots import require_allowed
@@ -14,6 +14,7 @@ from modelyard.submissions.intake.scorers import inspect_scorer
 from modelyard.submissions.intake.vocabulary import check_vocabulary
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.submissions import Pins, Scorer
+from quantizer.checkpoint.families import has_tower
 from quantizer.inspection import inspect_model
 from quantizer.quality.calibration import read_calibration
 
@@ -35,7 +36,7 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
             raise BadInput(f"base_revision: {repo} has full weights, so it has no base. Leave it out.")
         files = {name: functools.cache(read) for name, read in facts.copied_files.items()}
         submission = choose_prompting(submission, files)
-        config = inner if isinstance(inner := facts.config.get("text_config"), dict) else facts.config
+        config = dimensions.language_config(facts.config)
         templates = (
             submission.formatter.model_dump_json() if isinstance(submission.formatter, Formatter) else ""
         )
@@ -45,8 +46,9 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
         text = (
             read_calibration(calibration, s3_client=connections.s3_for(calibration)) if calibration else None
         )
+    cache = dimensions.cache_of(config)
     params = submission.generation_params
-    if (longest := sizing.longest_context(config)) and params.context_length > longest:
+    if (longest := dimensions.longest_context(config)) and params.context_length > longest:
         raise BadInput(
             f"generation_params: max_input_tokens and max_output_tokens add up to {params.context_length}, "
             f"and {repo} reads at most {longest} tokens. Lower one of them."
@@ -63,10 +65,14 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
         num_parameters=facts.num_parameters,
         source_bytes=facts.size_bytes,
         weight_bytes={scheme.value: size for scheme, size in facts.artifact_bytes.items()},
-        attention_heads=sizing.attention_heads(config),
-        key_value_heads=sizing.key_value_heads(config),
+        attention_heads=dimensions.attention_heads(config),
+        key_value_heads=dimensions.key_value_heads(config),
         row_groups=facts.row_groups,
-        cache_bytes_per_token=sizing.cache_bytes_per_token(config),
+        cache_bytes_per_token=cache.bytes_per_token,
+        windowed_bytes_per_token=cache.windowed_bytes_per_token,
+        window_tokens=cache.window_tokens,
+        state_bytes=cache.state_bytes,
+        has_tower=has_tower(facts.config),
         reward=_pin_reward(settings, connections, submission.reward_model),
     )
 

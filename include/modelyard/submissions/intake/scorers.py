@@ -5,7 +5,7 @@ from typing import Literal
 from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
 from modelyard.settings.schema import Settings
-from modelyard.submissions.intake.sizing import longest_context
+from modelyard.submissions.intake.dimensions import longest_context
 from modelyard.submissions.locations import is_hub_repo
 from modelyard.submissions.submissions import Scorer
 from quantizer.checkpoint.families import stated_architecture

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import AttentionInterface, DynamicCache, PreTrainedModel
 
 from modelyard.errors import NonRetryableError
 from modelyard.platforms.local.engine.attention import LayerCache, attend
@@ -29,6 +29,7 @@ SHARED_CACHE_TYPES = frozenset(
     }
 )
 PROMPT_TOKENS_PER_STEP = 256
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 @dataclass(frozen=True)
@@ -103,20 +104,23 @@ class CopiedCacheDecoder:
         self.prompt_tokens_per_step = max_model_len
         self._model = model
         accepted = inspect.signature(model.forward).parameters
-        names = [name for name in ("cache", "past_key_values", "cache_params") if name in accepted]
+        names = [name for name in CACHE_NAMES if name in accepted]
         if not names:
             raise NonRetryableError(f"{type(model).__name__} keeps no cache that the CPU engine can use.")
         self._cache_name = names[0]
+        with torch.no_grad():
+            output = model(input_ids=torch.zeros(1, 1, dtype=torch.long), use_cache=True)
+        self._makes_its_cache = any(name in output for name in CACHE_NAMES)
 
     def new_cache(self) -> dict[str, Any]:
-        return {}
+        return {} if self._makes_its_cache else {self._cache_name: DynamicCache(config=self._model.config)}
 
     def forward(self, feeds: list[Feed]) -> list[Tensor]:
         logits = []
         for feed in feeds:
             ids = torch.tensor(feed.tokens).view((1, -1) if feed.is_prompt else (-1, 1))
             output = self._model(input_ids=ids, use_cache=True, **feed.cache)
-            feed.cache[self._cache_name] = output[self._cache_name]
+            feed.cache[self._cache_name] = next(output[name] for name in CACHE_NAMES if name in output)
             logits.append(output.logits[0] if feed.all_logits else output.logits[:, -1])
         return logits
 

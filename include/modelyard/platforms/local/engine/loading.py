@@ -10,7 +10,11 @@ from tokenizers import Tokenizer
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from modelyard.errors import BadInput, ModelyardError
+from modelyard.submissions.intake.dimensions import longest_context
 from quantizer.dequantize import DequantizedTensors
+from quantizer.families.definition import auto_class, text_model_of
+from quantizer.families.family import Family
+from quantizer.families.table import listed_family
 from quantizer.stores.hub import HubRepo
 
 CONTEXT_WHEN_UNSTATED = 2048
@@ -86,7 +90,8 @@ def context_length(config: PreTrainedConfig) -> int:
     if rope.get("rope_type") == "longrope":
         # Past this, transformers changes the frequencies of the whole batch, under keys already cached.
         return int(rope["original_max_position_embeddings"])
-    return getattr(config, "max_position_embeddings", None) or CONTEXT_WHEN_UNSTATED
+    aliased = {"max_position_embeddings": getattr(config, "max_position_embeddings", None)}
+    return longest_context(config.to_dict() | aliased) or CONTEXT_WHEN_UNSTATED
 
 
 def configured_ends(source: str, revision: str, model: PreTrainedModel) -> list[int | None]:
@@ -100,12 +105,8 @@ def configured_ends(source: str, revision: str, model: PreTrainedModel) -> list[
 def read_weights(
     source: str, revision: str, config: PreTrainedConfig, is_classifier: bool
 ) -> PreTrainedModel:
-    classes: Any = (
-        transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
-        if is_classifier
-        else transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    )
-    if type(config) not in classes:
+    auto = _auto_class(config, is_classifier)
+    if not auto:
         raise BadInput(f"{source} ({config.model_type}) is neither a causal language model nor a classifier.")
     options = {"config": config, "dtype": torch.float32, "output_loading_info": True}
     if quantization := getattr(config, "quantization_config", None):
@@ -116,13 +117,36 @@ def read_weights(
             source if Path(source).is_dir() else HubRepo(source, revision).fetch("*.json", "*.safetensors")
         )
         weights = dict(DequantizedTensors(folder))
-        model, report = classes[type(config)].from_pretrained(None, state_dict=weights, **options)
+        if (family := listed_family(config.to_dict())) and family.transposed:
+            _stack_experts(weights, family)
+        with torch.device("meta"):
+            blank = auto.from_config(config, trust_remote_code=False)
+        options["config"] = blank.config
+        model, report = type(blank).from_pretrained(None, state_dict=weights, **options)
     else:
-        model, report = classes[type(config)].from_pretrained(source, revision=revision, **options)
+        model, report = auto.from_pretrained(source, revision=revision, trust_remote_code=False, **options)
 
     # transformers fills a gap with random numbers, and casts quantized weights without their scales.
     if missing := sorted(report["missing_keys"]):
         raise BadInput(f"{source} lacks {len(missing)} of the model's tensors, such as {missing[0]}.")
     if unused := sorted(name for name in report["unexpected_keys"] if name.endswith(QUANTIZATION_TENSORS)):
         raise BadInput(f"{source} has {unused[0]}, of a quantization that the CPU engine cannot undo.")
-    return cast(PreTrainedModel, model)
+    return cast(PreTrainedModel, model if is_classifier else text_model_of(model))
+
+
+def _auto_class(config: PreTrainedConfig, is_classifier: bool) -> Any:
+    if not is_classifier:
+        return auto_class(config)
+    known = type(config) in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+    return transformers.AutoModelForSequenceClassification if known else None
+
+
+def _stack_experts(weights: dict[str, torch.Tensor], family: Family) -> None:
+    """transformers stacks the experts of other families itself."""
+    for stacked, parts in family.fused.items():
+        ending = parts[0].replace("#", "0")
+        for layer in [name.removesuffix(ending) for name in weights if name.endswith(ending)]:
+            experts: list[torch.Tensor] = []
+            while (names := [layer + part.replace("#", str(len(experts))) for part in parts])[0] in weights:
+                experts.append(torch.cat([weights.pop(name) for name in names]).T)
+            weights[layer + stacked] = torch.stack(experts)

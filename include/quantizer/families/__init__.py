@@ -1,0 +1,1 @@
+"""What to quantize in each architecture. Only `definition` and `describe` import torch."""

@@ -1,0 +1,252 @@
+"""Working out a family's roles from transformers' definition of the model, on the meta device."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import torch
+from torch import nn
+from transformers import CONFIG_MAPPING
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import (
+    Concatenate,
+    MergeModulelist,
+    WeightConverter,
+    WeightRenaming,
+    apply_renamings,
+    revert_weight_conversion,
+)
+
+from quantizer.errors import BadInput
+from quantizer.families.definition import (
+    Source,
+    auto_class,
+    separate_experts,
+    source_of,
+    sources_of,
+    stacks_of,
+)
+from quantizer.families.family import EXPERT, Family, part_pattern, place_of, root_pattern
+
+# By the loaded name, which transformers spells alike in every family.
+_KEPT = re.compile(
+    # Routers and indexers choose between near ties, and vLLM builds them unquantized.
+    r"\.(gate|router|shared_expert_gate|indexer|compressor)\."
+    # Gates with one output for each head or stream: too narrow for the kernels, and too small to matter.
+    r"|\.([ab]_proj|in_proj_(a|b|ba)|self_attn\.g_proj|sink_proj|sconv_proj|altup|\w*hyper_connection)\."
+)
+# vLLM runs all the projections of an attention that has one of these as one matrix, gates included.
+_KEEPS_ITS_ATTENTION = re.compile(r"\.(forget_gate|relative_position_bias)\.")
+_SIZES = (
+    *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
+    "max_position_embeddings",
+)
+
+
+def meta_model(config: Mapping[str, Any], source: str) -> Any:
+    family = str(config.get("model_type"))
+    if family not in CONFIG_MAPPING:
+        raise BadInput(
+            f"{source} cannot be quantized: the installed transformers has no model_type {family}. "
+            "Upgrade transformers in the quantizer's image, or use the quantization none."
+        )
+    try:
+        kind = CONFIG_MAPPING[family]
+        parsed = kind.from_dict(kind._decode_special_floats(dict(config)))
+        if auto := auto_class(parsed):
+            with torch.device("meta"):
+                return auto.from_config(parsed, trust_remote_code=False)
+    except Exception as error:  # A bad config can fail anywhere in a model's constructor.
+        raise BadInput(
+            f"transformers cannot build a {family} from config.json in {source} ({repr(error)[:200]}). "
+            "Use the config that was saved with the weights."
+        ) from error
+    raise BadInput(f"{source} is a {family}, not a causal language model. Name a model that generates text.")
+
+
+def describe(model: Any, names: Collection[str] = ()) -> Family:
+    """Covers both forms that `save_pretrained` writes, and a checkpoint's own `names`. Changes `model`."""
+    loaded = model.state_dict()
+    published = revert_weight_conversion(model, dict(loaded))
+    forms = [sources_of(model, form) for form in (published, loaded, names)]
+    pairs = {(name, target) for form in forms for target, source in form.items() for name in source.stored}
+    stacks = stacks_of(model)
+    inside = {
+        (place, other.part, target)
+        for name, target in pairs
+        if (place := place_of(name)) and (other := place_of(target)) and other.stack in stacks
+    }
+    fused = dict(_fused_experts(forms[0], stacks))
+    quantized = {name: forms[0][name] for name in _linear_weights(model, forms[0])}
+    quantized = {name: source for name, source in quantized.items() if name.startswith(tuple(stacks))}
+    linear = {place.part for place, _, target in inside if target in quantized}
+    linear |= {part for parts in fused.values() for part in parts}
+    linear |= {place.part for place, part, _ in inside if part in fused and EXPERT.fullmatch(place.part)}
+    one_of_each = {part: target for _, part, target in inside if target in quantized}
+    unpackable = _unpackable(model, one_of_each.values())
+    embeddings, head = (
+        {f"{path}.weight" for path, module in model.named_modules() if module is wanted}
+        for wanted in (model.get_input_embeddings(), model.get_output_embeddings())
+    )
+    family = Family(
+        architecture=type(model).__name__,
+        stacks=sorted({place.stack for place, _, _ in inside}),
+        linear=sorted(linear),
+        kept=sorted({place.part for place, _, target in inside if loaded[target].ndim > 1} - linear),
+        renamed={
+            place.part: part
+            for place, part, target in sorted(inside)
+            if place.part != part and target in forms[0] and not forms[0][target].converter
+        },
+        fused=fused,
+        converted=any(_is_converted(source, fused, stacks) for form in forms for source in form.values()),
+        unpackable=sorted({place.part for place, _, target in inside if target in unpackable}),
+        unloadable=_unloadable(model, quantized),
+        tied=bool(getattr(type(model.config), "tie_word_embeddings", False)),
+        defaults={key: size for key in _SIZES if type(size := getattr(type(model.config), key, None)) is int},
+        embeddings=sorted(name for name, target in pairs if target in embeddings),
+        head=sorted(name for name, target in pairs if target in head),
+    )
+    family = _with_separated_experts(family, model)
+    saved = (published, loaded)
+    return replace(
+        family,
+        roots=sorted({family.root(name) for name, _ in pairs if family.part(name) is None}),
+        ignore=sorted(set(_ignore(family, model, pairs))),
+        outlines=sorted({outline for form in saved for outline in family.outlines_of(form)}),
+    )
+
+
+def _linear_weights(model: Any, published: dict[str, Source]) -> Iterator[str]:
+    """Those that reach a plain linear layer whole, or cut into rows. transformers cannot join codes."""
+    renamings = [each for each in get_model_conversion_mapping(model) if isinstance(each, WeightRenaming)]
+    tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+    exact = [*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())]
+    whole = tuple(
+        name[: found.start() + 1] for name in published if (found := _KEEPS_ITS_ATTENTION.search(name))
+    )
+    parts = {place.part for name in published if name.startswith(whole) and (place := place_of(name))}
+    for path, module in model.named_modules():
+        name = f"{path}.weight"
+        if type(module).__init__ is not nn.Linear.__init__ or name in tied or _KEPT.search(name):
+            continue
+        if (place := place_of(name)) and place.part in parts:
+            continue
+        if name not in published or any(f".{each}." in name for each in exact):
+            continue
+        converter, stored = published[name].converter, published[name].stored[0]
+        renames_scale = apply_renamings(f"{stored}_scale", renamings).startswith(
+            apply_renamings(stored, renamings)
+        )
+        if renames_scale and (not converter or _cuts(converter)):
+            yield name
+
+
+def _cuts(converter: Any) -> bool:
+    """Whether one stored matrix is cut into several. transformers then insists that they are quantized."""
+    sources, targets = converter.source_patterns, converter.target_patterns
+    return len(sources) == 1 < len(targets) and all(each.endswith(".weight") for each in (*sources, *targets))
+
+
+def _unloadable(model: Any, quantized: Mapping[str, Source]) -> Literal["", "packed", "all"]:
+    converters = [each for each in get_model_conversion_mapping(model) if isinstance(each, WeightConverter)]
+    for each in converters:
+        # Its decoding step breaks the conversion that deals ERNIE's experts out to text and vision.
+        is_dealt_out = len(each.source_patterns) > 1 and len(each.target_patterns) > 1
+        if is_dealt_out and all(name.endswith(".weight") for name in each.source_patterns):
+            return "all"
+    endings = [each.target_patterns[0] for each in converters if _cuts(each)]
+    if not all(any(re.search(f"{ending}$", name) for name in quantized) for ending in endings):
+        return "all"
+    # It would cut the `weight_shape` of a packed matrix too.
+    return "packed" if any(source.converter for source in quantized.values()) else ""
+
+
+def _unpackable(model: Any, quantized: Collection[str]) -> set[str]:
+    """A packed layer has no `weight`, and some families' code looks for one when transformers loads them."""
+    if _initializes_without(model, quantized):
+        return set()
+    return {name for name in quantized if not _initializes_without(model, [name])}
+
+
+def _initializes_without(model: Any, names: Collection[str]) -> bool:
+    linears = [model.get_submodule(name.removesuffix(".weight")) for name in names]
+    weights = [linear._parameters.pop("weight") for linear in linears]
+    try:
+        for module in model.modules():
+            module._is_hf_initialized = False
+        model.initialize_weights()
+    except AttributeError:
+        return False
+    finally:
+        for linear, weight in zip(linears, weights, strict=True):
+            linear.weight = weight
+    return True
+
+
+def _fused_experts(published: dict[str, Source], stacks: Collection[str]) -> Iterator[tuple[str, list[str]]]:
+    """transformers decodes quantized experts only where it stacks them from one matrix for each."""
+    for target, source in published.items():
+        if not source.converter or not all(EXPERT.fullmatch(name) for name in source.stored):
+            continue
+        if all(isinstance(step, MergeModulelist | Concatenate) for step in source.converter.operations):
+            firsts = [source.names[pattern][0] for pattern in source.converter.source_patterns]
+            if (stacked := place_of(target)) and stacked.stack in stacks:
+                yield stacked.part, [place.part for name in firsts if (place := place_of(name))]
+
+
+def _is_converted(source: Source, fused: Collection[str], stacks: Collection[str]) -> bool:
+    is_expert = (place := place_of(source.targets[0])) and place.stack in stacks and place.part in fused
+    if not source.converter or is_expert or _cuts(source.converter):
+        return False
+    return all(n.endswith(".weight") for n in source.stored)
+
+
+def _with_separated_experts(family: Family, model: Any) -> Family:
+    for place in filter(None, map(place_of, separate_experts(model))):
+        gate, up, down = (f"{place.part}.#.{kind}_proj.weight" for kind in ("gate", "up", "down"))
+        fused = {f"{place.part}.gate_up_proj": [gate, up], f"{place.part}.down_proj": [down]}
+        family = replace(
+            family, linear=sorted({*family.linear, gate, up, down}), fused=fused, transposed=True
+        )
+    return family
+
+
+def _ignore(family: Family, model: Any, pairs: set[tuple[str, str]]) -> Iterator[str]:
+    """`ignore` also names every kept matrix as it is stored, which is all that most families need."""
+    # Engines can load a model with a tower as its language model alone, under shorter names.
+    has_tower = model.config.get_text_config() is not model.config
+    stored: dict[str, set[str]] = {}
+    for name, target in pairs:
+        stored.setdefault(target, set()).add(name)
+    for path, module in model.named_modules():
+        name = f"{path}.weight"
+        if not isinstance(module, nn.Linear) or name == "lm_head.weight":
+            continue
+        if (part := family.part(name)) is None:
+            yield from (root_pattern(family.root(each)) for each in {name, *stored.get(name, ())})
+        elif part not in family.linear and (stored.get(name) != {name} or has_tower):
+            yield part_pattern(part)
+
+
+def require_fit(model: Any, shapes: Mapping[str, tuple[int, ...]], source: str) -> None:
+    """Refuses a checkpoint that transformers would complete with noise, or could not load."""
+    sources = sources_of(model, shapes)
+    optional = model._keys_to_ignore_on_load_missing or ()
+    wanted = model.state_dict()
+    for name, _ in model.named_parameters():
+        if not source_of(model, sources, name) and not any(re.search(each, name) for each in optional):
+            raise BadInput(
+                f"{source} lacks {name}, which its config.json calls for. Save the whole model again."
+            )
+    for name, found in sources.items():
+        problem = (
+            f"config.json in {source} does not fit its weights: {name} should be {list(wanted[name].shape)}"
+        )
+        try:
+            made = found.read(model, lambda stored: torch.empty(shapes[stored], device="meta"))[name]
+        except (RuntimeError, ValueError) as error:
+            raise BadInput(f"{problem}, which its parts do not make. Save the whole model again.") from error
+        if made.shape != wanted[name].shape:
+            raise BadInput(f"{problem}, but is {list(made.shape)}. Use the one saved with them.")

@@ -1,0 +1,77 @@
+"""Stacked experts as one matrix for each, the only form in which engines load them quantized."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from quantizer.checkpoint.headers import ITEM_BYTES
+from quantizer.checkpoint.model import Model
+from quantizer.checkpoint.weights import Merge, Transposed, Update, Weight
+from quantizer.errors import BadInput
+from quantizer.families.family import Family
+
+MOST_EXPERTS = 4096
+
+
+def with_experts_split(model: Model, family: Family) -> Model:
+    """Also gives the layers' other tensors their published names, since vLLM knows no others."""
+    if not any(family.part(name) in family.fused for name in model.weights):
+        return model
+    published = {loaded: part for part, loaded in family.renamed.items()}
+    weights: dict[str, Weight] = {}
+    for name, weight in model.weights.items():
+        part = family.part(name) or ""
+        layer = name.removesuffix(part)
+        if part in family.fused:
+            pieces = list(_split(weight, [layer + each for each in family.fused[part]], family.transposed))
+        else:
+            pieces = [replace(weight, name=layer + published[part]) if part in published else weight]
+        for piece in pieces:
+            if weights.setdefault(piece.name, piece) is not piece:
+                raise _refusal(weight, f"and also holds {piece.name}")
+    return replace(model, weights=weights)
+
+
+def _split(stacked: Weight, names: list[str], transposed: bool) -> Iterator[Weight]:
+    shape, outputs = stacked.shape, 2 if transposed else 1
+    if len(shape) != 3 or not stacked.count or shape[outputs] % len(names) or shape[0] > MOST_EXPERTS:
+        raise _refusal(stacked, f"in the unknown shape {list(shape)}")
+    if stacked.stored.start is None:
+        raise _refusal(stacked, "in a .bin file")
+    experts, height, _ = shape
+    size = shape[outputs] // len(names)
+    for expert in range(experts):
+        for index, pattern in enumerate(names):
+            name = pattern.replace("#", str(expert))
+            if transposed:
+                matrix = _rows(stacked, name, expert * height, height)
+                columns = Transposed(matrix, range(index * size, (index + 1) * size))
+                yield replace(matrix, shape=(size, height), update=None, transposed=columns)
+            else:
+                yield _rows(stacked, name, expert * height + index * size, size)
+
+
+def _rows(stacked: Weight, name: str, first: int, count: int) -> Weight:
+    shape = (count, stacked.shape[-1])
+    start = (stacked.stored.start or 0) + first * shape[1] * ITEM_BYTES[stacked.stored.dtype]
+    stored = replace(stacked.stored, shape=shape, start=start)
+    update = _Shifted(stacked.update, first) if stacked.update else None
+    return replace(stacked, name=name, shape=shape, stored=stored, update=update)
+
+
+@dataclass(frozen=True)
+class _Shifted:
+    """An adapter's update of the stacked tensor, for rows that are counted from `first`."""
+
+    update: Update
+    first: int
+
+    def merger(self) -> Merge:
+        merge = self.update.merger()
+        return lambda block, rows: merge(block, slice(rows.start + self.first, rows.stop + self.first))
+
+
+def _refusal(weight: Weight, how: str) -> BadInput:
+    return BadInput(
+        f"{weight.repo.source} stores its experts fused ({weight.name}) {how}. Load it in transformers and "
+        "save it again as safetensors, or use the quantization none."
+    )

@@ -1,0 +1,108 @@
+"""The role of each tensor of an architecture, as plain data."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+_NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
+EXPERT = re.compile(r".*\.experts\.(\d+|#)\.\w+\.weight")
+
+
+class Place(NamedTuple):
+    """`model.layers.3.mlp.experts.7.w1.weight` has the stack `model.layers`, the layer 3 and the part
+    `mlp.experts.#.w1.weight`."""
+
+    stack: str
+    layer: int
+    part: str
+
+
+def place_of(name: str) -> Place | None:
+    if not (number := _NUMBER.search(name)):
+        return None
+    return Place(name[: number.start() - 1], int(number[0][:18]), _NUMBER.sub("#", name[number.end() + 1 :]))
+
+
+@dataclass(frozen=True)
+class Family:
+    """A checkpoint's names may differ from those of the loaded model. These are the checkpoint's."""
+
+    architecture: str
+    stacks: list[str]
+    """The lists of the language model's layers, under each of their names."""
+    linear: list[str]
+    """The parts that are quantized."""
+    kept: list[str] = field(default_factory=list)
+    """The other matrices of a layer."""
+    roots: list[str] = field(default_factory=list)
+    """What lies outside the layers and is kept whole: embeddings, head, towers and projectors."""
+    ignore: list[str] = field(default_factory=list)
+    """Patterns for the kept modules that an engine knows by another name than the checkpoint."""
+    renamed: dict[str, str] = field(default_factory=dict)
+    """The loaded name of each part that has another."""
+    fused: dict[str, list[str]] = field(default_factory=dict)
+    """A tensor of stacked experts, and the parts that each expert's rows divide into."""
+    transposed: bool = False
+    """Whether those tensors are [expert, input, output]."""
+    converted: bool = False
+    """Whether transformers joins or reshapes some of the kept weights as it loads them."""
+    unpackable: list[str] = field(default_factory=list)
+    """The linear parts that transformers fails to load packed."""
+    unloadable: Literal["", "packed", "all"] = ""
+    """Which artifacts transformers cannot load, whatever they keep."""
+    tied: bool = False
+    """What a config without `tie_word_embeddings` means."""
+    defaults: dict[str, int] = field(default_factory=dict)
+    """The same for the sizes that decide the cache and the context."""
+    embeddings: list[str] = field(default_factory=list)
+    head: list[str] = field(default_factory=list)
+    outlines: list[str] = field(default_factory=list)
+    """Digests of the sets of tensors that were seen to make a whole block, layer or rest of a model."""
+
+    def part(self, name: str) -> str | None:
+        """None for a tensor outside the language model's layers."""
+        place = place_of(name)
+        return place.part if place and place.stack in self.stacks else None
+
+    def is_routed_expert(self, part: str) -> bool:
+        return "experts" in self.renamed.get(part, part).split(".") and (
+            part in self.kept or part in self.linear
+        )
+
+    def root(self, name: str) -> str:
+        """The first step of the name that does not lead to the layers."""
+        shared = {step for stack in self.stacks for step in stack.split(".")[:-1]} | {"model"}
+        return next((step for step in name.split(".") if step not in shared), name)
+
+    def stored_name(self, loaded: str, names: Collection[str]) -> str | None:
+        """Which of a checkpoint's `names` is a tensor of the loaded model, if one is."""
+        spellings = next((each for each in (self.embeddings, self.head) if loaded in each), [])
+        if (place := place_of(loaded)) and place.stack in self.stacks:
+            parts = [loaded.split(f".{place.layer}.", 1)[1]]
+            parts += [part for part, other in self.renamed.items() if other == place.part]
+            spellings = [f"{stack}.{place.layer}.{part}" for stack in self.stacks for part in parts]
+        return next((name for name in (loaded, *spellings) if name in names), None)
+
+    def outlines_of(self, names: Iterable[str]) -> set[str]:
+        groups: dict[object, set[str]] = defaultdict(set)
+        for name in names:
+            if (place := place_of(name)) and place.stack in self.stacks:
+                block = place.part.partition(".")[0]
+                groups[place.stack, place.layer].add(block)
+                if place.part.count(".") > 1:
+                    groups[place.stack, place.layer, block].add(place.part)
+            elif name not in self.head:
+                groups[None].add(self.root(name))
+        return {hashlib.sha256(" ".join(sorted(each)).encode()).hexdigest()[:8] for each in groups.values()}
+
+
+def part_pattern(part: str) -> str:
+    """For `ignore`: the part's module in every layer, whatever an engine calls the stack."""
+    return rf"re:\D*\d+\.{re.escape(part.removesuffix('.weight'))}$".replace(r"\#", r"\d+")
+
+
+def root_pattern(root: str) -> str:
+    return rf"re:(\D*\.)?{re.escape(root)}(\.|$)"

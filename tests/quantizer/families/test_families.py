@@ -1,0 +1,145 @@
+"""A spread of families. `make test-families` tries them all."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from quantizer.errors import BadInput
+from quantizer.families import table
+from quantizer.inspection import inspect_model
+from quantizer.schemes import Scheme
+from tests.quantizer.families.samples import IN_VLLM, generative_families, save_sample
+from tests.quantizer.families.trial import (
+    sample_logits,
+    try_check,
+    try_engine,
+    try_family,
+    try_schemes,
+)
+from tests.quantizer.families.write_table import entry_of
+from tests.quantizer.jobs import edit_json, quantize
+
+ENTRIES = json.loads(table.TABLE.read_text())
+KINDS = {
+    "tower": lambda entry: len(entry["stacks"]) > 1,
+    "latent attention": lambda entry: "self_attn.kv_b_proj.weight" in entry["linear"],
+    "recurrent layers": lambda entry: any("conv1d" in part for part in entry.get("kept", [])),
+    "joined weights": lambda entry: entry.get("converted") and entry["linear"],
+    "kept experts": lambda entry: "mlp.experts.down_proj" in entry.get("kept", []) and "fused" not in entry,
+}
+
+
+def plainest(is_of_kind):
+    """Of the families that vLLM has too, the one with the fewest kinds of tensor."""
+    families = [
+        name for name in generative_families(IN_VLLM) if name in ENTRIES and is_of_kind(ENTRIES[name])
+    ]
+    return min(families, key=lambda name: len(json.dumps(ENTRIES[name])))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_of_family_is_quantized_checked_and_served_as_the_table_says(kind, tmp_path):
+    family = plainest(KINDS[kind])
+
+    outcome = try_family(tmp_path, family, ["w8a8"])
+
+    assert not outcome.refusals
+    assert entry_of(family) == ENTRIES[family], "Run `make families-table`."
+
+
+def test_transposed_experts_are_quantized_one_by_one_and_stacked_again_to_serve(tmp_path):
+    expected = sample_logits(tmp_path / "source", "llama4_text")
+
+    assert not try_schemes(tmp_path, expected, ["w8a8"]).kept_experts
+    assert "model.layers.1.feed_forward.experts.3.up_proj.weight_packed" in tensors_of(tmp_path / "w8a8")
+    try_check(tmp_path)
+    try_engine(tmp_path, expected)
+
+
+def tensors_of(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def config_of(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "mixtral"])
+def test_experts_that_were_saved_fused_give_the_same_artifact(family, tmp_path):
+    save_sample(tmp_path / "apart", family).save_pretrained(tmp_path / "fused", save_original_format=False)
+
+    for source in ("apart", "fused"):
+        quantize(tmp_path / source, tmp_path / f"of-{source}")
+
+    torch.testing.assert_close(
+        *(tensors_of(tmp_path / f"of-{s}") for s in ("apart", "fused")), rtol=0, atol=0
+    )
+    assert config_of(tmp_path / "of-apart") == config_of(tmp_path / "of-fused")
+
+
+@pytest.fixture(scope="module")
+def with_tower(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tower")
+    save_sample(folder, "mistral3")
+    return folder
+
+
+def test_a_family_that_the_table_lacks_is_estimated_and_then_built_alike(with_tower, tmp_path, monkeypatch):
+    listed = quantize(with_tower, tmp_path / "listed").manifest
+    size = inspect_model(str(with_tower)).size_under(Scheme.W8A8)
+
+    monkeypatch.setattr(table, "_entries", dict)
+
+    assert inspect_model(str(with_tower)).size_under(Scheme.W8A8) == size
+    assert quantize(with_tower, tmp_path / "unlisted").manifest.files == listed.files
+    assert all(name.startswith("language_model.") for name in listed.tensor_errors)
+
+
+def test_a_head_that_was_trained_apart_is_untied_under_a_tower_too(with_tower, tmp_path):
+    source = shutil.copytree(with_tower, tmp_path / "source")
+    head = {"language_model.lm_head.weight": torch.ones(320, 256)}
+    save_file(tensors_of(source) | head, source / "model.safetensors")
+    edit_json(source / "config.json", tie_word_embeddings=True)
+
+    quantize(source, tmp_path / "out")
+
+    config = config_of(tmp_path / "out")
+    assert config["tie_word_embeddings"] is config["text_config"]["tie_word_embeddings"] is False
+    assert tensors_of(tmp_path / "out")["language_model.lm_head.weight"].eq(1).all()
+
+
+def test_a_family_in_the_table_is_quantized_without_torch(with_tower, tmp_path):
+    script = f"""
+import sys
+from quantizer.cli import main
+assert main([{str(with_tower)!r}, {str(tmp_path)!r}, "--device", "cpu"]) == 0
+assert not sys.modules.keys() & {{"torch", "transformers"}}
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize("lost", ["model.layers.1.mlp.up_proj.weight", "model.norm.weight", "lm_head.weight"])
+def test_a_missing_tensor_is_named_before_anything_is_built(lost, tmp_path):
+    save_sample(tmp_path / "source", "granite")
+    tensors = {name: tensor for name, tensor in tensors_of(tmp_path / "source").items() if name != lost}
+    save_file(tensors, tmp_path / "source/model.safetensors")
+
+    with pytest.raises(BadInput, match=f"lacks {lost}, which its config.json calls for"):
+        quantize(tmp_path / "source", tmp_path / "out")
+
+
+def test_a_family_that_transformers_lacks_or_cannot_load_quantized_is_refused_by_name(tmp_path):
+    save_sample(tmp_path / "source", "gpt2")
+    with pytest.raises(BadInput, match="GPT2LMHeadModel, which cannot be quantized"):
+        inspect_model(str(tmp_path / "source")).size_under(Scheme.FP8)
+
+    edit_json(tmp_path / "source/config.json", model_type="novel")
+    with pytest.raises(BadInput, match="transformers has no model_type novel"):
+        quantize(tmp_path / "source", tmp_path / "out")

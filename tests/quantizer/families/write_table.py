@@ -1,0 +1,34 @@
+"""Writes the quantizer's table of families from the installed transformers: `make families-table`."""
+
+import dataclasses
+import json
+
+from transformers import GenerationMixin
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from quantizer.families.describe import describe
+from quantizer.families.table import TABLE
+from tests.quantizer.families.samples import IN_VLLM, generative_families, tiny_definition
+
+
+def entry_of(family):
+    """None for a family of which no sample can be built. It is left to the quantizer's pod."""
+    try:
+        definition = tiny_definition(family)
+        described = dataclasses.asdict(describe(definition))
+    except Exception:
+        return None
+    if not isinstance(definition, GenerationMixin):  # A diffusion model, which writes no token after another.
+        return None
+    return {key: value for key, value in described.items() if value or key in ("stacks", "linear")}
+
+
+def write_table():
+    families = generative_families(IN_VLLM.union(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()))
+    entries = ((family, entry_of(family)) for family in families)
+    lines = [f'"{family}":{json.dumps(entry, separators=(",", ":"))}' for family, entry in entries if entry]
+    TABLE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    write_table()

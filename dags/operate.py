@@ -31,7 +31,7 @@ with DAG(
     max_active_runs=1024,
 ) as dag:
     finish = FinishOperator(acceptable=("success", "skipped"))
-    pipeline(shape, finish, serving_targets=len(shape.targets))
+    pipeline(shape, finish, with_skips=True)
     CleanUpOperator()
 
     stages = [task for task in dag.tasks if task is not finish]

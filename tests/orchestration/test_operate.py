@@ -31,7 +31,7 @@ DEPLOYING = {
 
 
 def profiling(target):
-    return {f"profile_{target}.{task}" for task in ("reserve", "profile", "delete")}
+    return {f"profile_{target}.profile"}
 
 
 @pytest.fixture
@@ -125,3 +125,8 @@ def test_a_model_below_the_safety_minimum_is_scored_again(scenario, kept, score,
     submissions.update(scenario.database, model, family_friendly_score=score)
     stopping.deactivate(scenario.installation, model, "Stopped.")
     assert ("family_friendly" in kept(ask(scenario, Action.REDEPLOY, model))) == scored_again
+
+
+def test_finish_follows_no_setup_since_a_skipped_one_would_skip_it(scenario, monkeypatch):
+    finish = dags_in(DAGS / "operate.py", monkeypatch)[OPERATE_DAG].get_task("finish")
+    assert [task.task_id for task in finish.upstream_list if task.is_setup] == []

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from airflow.sdk import TaskGroup, TriggerRule, chain
+from airflow.sdk import TaskGroup, chain
 
 from modelyard.orchestration.operators import (
     BenchmarksOperator,
@@ -26,8 +26,11 @@ from modelyard.steps.settings import When
 from modelyard.submissions.shapes import Shape, TargetShape
 
 
-def pipeline(shape: Shape, finish: FinishOperator, *, serving_targets: int = 1) -> None:
-    """Only the first targets' artifacts come before `render`, so that another pool delays only its own profile."""
+def pipeline(shape: Shape, finish: FinishOperator, *, with_skips: bool = False) -> None:
+    """Only the first target's artifact comes before `render`, so that another pool delays only its own profile.
+
+    `with_skips` is for a DAG that skips the tasks which a run does not need: any target may then be the first.
+    """
     jobs, pool = job_operators(shape), shape.load_pool
     quantize = {
         target: jobs.quantize(target=target.name, pool=target.airflow_pool) for target in shape.targets
@@ -35,7 +38,7 @@ def pipeline(shape: Shape, finish: FinishOperator, *, serving_targets: int = 1) 
     deployed = DeployedOperator()
 
     chain(
-        list(quantize.values())[:serving_targets],
+        list(quantize.values()) if with_skips else quantize[shape.targets[0]],
         RenderOperator(),
         GpuCapacitySensor(),
         DeployOperator(),
@@ -48,23 +51,21 @@ def pipeline(shape: Shape, finish: FinishOperator, *, serving_targets: int = 1) 
         finish,
     )
     for target in shape.targets:
-        reserve, delete = profile(shape, target)
-        [deployed, quantize[target]] >> reserve
-        [quantize[target], delete] >> finish
+        tasks = profile(shape, target, with_teardown=not with_skips)
+        [deployed, quantize[target]] >> tasks[0]
+        [quantize[target], tasks[-1]] >> finish
 
 
-def profile(shape: Shape, target: TargetShape) -> tuple[StageOperator, StageOperator]:
-    """The group's first and last task."""
+def profile(shape: Shape, target: TargetShape, *, with_teardown: bool) -> list[StageOperator]:
+    """Airflow skips a teardown, as `finish` is, whose setups were skipped. Without one, the reaper cleans up."""
     with TaskGroup(f"profile_{target.name}", tooltip=f"A load test on {target.name}"):
-        reserve, delete = (
-            ReserveProfilerOperator(target=target.name),
-            DeleteProfilerOperator(target=target.name),
-        )
-        sweep = job_operators(shape).profile(
-            target=target.name, pool=target.airflow_pool, trigger_rule=TriggerRule.ALL_SUCCESS
-        )
+        sweep = job_operators(shape).profile(target=target.name, pool=target.airflow_pool)
+        if not with_teardown:
+            return [sweep]
+        reserve = ReserveProfilerOperator(target=target.name)
+        delete = DeleteProfilerOperator(target=target.name)
         reserve >> sweep >> delete.as_teardown(setups=reserve, on_failure_fail_dagrun=True)
-    return reserve, delete
+        return [reserve, sweep, delete]
 
 
 def evaluations(shape: Shape) -> list[StageOperator]:

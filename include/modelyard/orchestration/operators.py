@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
@@ -124,7 +124,7 @@ class ProfileOperator(StageOperator):
     """Starts a profiler, waits for it, measures it and deletes it, all in one slot of its pool."""
 
     default_task_id = "profile"
-    default_timeout: ClassVar[timedelta | None] = LONG
+    default_timeout = LONG
 
     def call(self, task: TaskRun) -> Any:
         from modelyard.pipeline.profile import profile
@@ -137,11 +137,10 @@ class ProfileOperator(StageOperator):
         return (stored.submission_id, self.target) not in last_profiled(self.installation.database)
 
 
-class ReserveProfilerOperator(ProfileOperator):
+class ReserveProfilerOperator(StageOperator):
     """A setup that cannot fail, so that its teardown always runs."""
 
     default_task_id = "reserve"
-    default_timeout = None
 
     def call(self, task: TaskRun) -> str:
         from modelyard.pipeline.profile import profiler_name
@@ -149,9 +148,8 @@ class ReserveProfilerOperator(ProfileOperator):
         return profiler_name(task)
 
 
-class DeleteProfilerOperator(ProfileOperator):
+class DeleteProfilerOperator(StageOperator):
     default_task_id = "delete"
-    default_timeout = None
 
     def call(self, task: TaskRun) -> None:
         from modelyard.pipeline.profile import delete_profiler

@@ -7,7 +7,6 @@ median of rounds in which the proxies take turns. The tokenizer and the chat tem
 import argparse
 import asyncio
 import contextlib
-import functools
 import itertools
 import json
 import os
@@ -26,7 +25,7 @@ from huggingface_hub import snapshot_download
 
 from benchmarks.peers import peer_environment, peer_python
 from modelyard.chat.tokenizer import FILES
-from modelyard.db.tables import artifact_references
+from modelyard.db.tables import artifact_references, service_uses, submissions
 from modelyard.endpoint import Endpoint
 from tests.support.deployed import deployed
 from tests.support.installations import environment_for, quick_installation
@@ -35,7 +34,7 @@ from tests.support.servers import free_port, listens, wait_for
 LITELLM = ("litellm[proxy]==1.108.22",)
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "sk-a-key-for-the-benchmark"
-ROUNDS, ROUND_SECONDS, CLIENTS, MODELS, STREAMS = 5, 1, 16, 200, 1000
+ROUNDS, ROUND_SECONDS, CLIENTS, MODELS, STREAMS = 3, 1, 16, 200, 1000
 PLAIN = [
     {"role": "system", "content": "You run a village bakery."},
     {"role": "user", "content": "Good morning! Is there any bread left?"},
@@ -90,21 +89,27 @@ def running(command, environment):
             process.kill()
 
 
-def deploy(installation, url, formatter):
-    """A model with a copy of the tokenizer in a place of its own, as a fine-tune has."""
+def deploy(installation, url, formatter, count):
+    """Copies of one submission. Each has the tokenizer in a place of its own, as a fine-tune does."""
     params = {"max_input_tokens": 512, "max_output_tokens": 64, "best_of": 1}
-    model = deployed(installation, Endpoint(url, ""), generation_params=params, formatter=formatter)
-    (folder := installation.settings.home / model).symlink_to(tokenizer_folder())
-    with installation.database.write(lock=model) as connection:
-        connection.execute(
-            artifact_references.update().filter_by(submission_id=model).values(uri=str(folder))
+    original = deployed(installation, Endpoint(url, ""), generation_params=params, formatter=formatter)
+    tokenizer = snapshot_download(TOKENIZER, allow_patterns=list(FILES))
+    models = [f"{formatter}-{number}_v1" for number in range(count)]
+    with installation.database.write(lock="benchmark") as connection:
+        submission, artifact, use = (
+            connection.execute(table.select().filter_by(submission_id=original)).one()._asdict()
+            for table in (submissions, artifact_references, service_uses)
         )
-    return model
-
-
-@functools.cache
-def tokenizer_folder():
-    return snapshot_download(TOKENIZER, allow_patterns=list(FILES))
+        del use["id"]
+        for model in models:
+            (folder := installation.settings.home / model).symlink_to(tokenizer)
+            own = dict.fromkeys(("submission_id", "service_name", "intake_key"), model)
+            connection.execute(submissions.insert(), submission | own)
+            connection.execute(
+                artifact_references.insert(), artifact | {"submission_id": model, "uri": str(folder)}
+            )
+            connection.execute(service_uses.insert(), use | {"submission_id": model})
+    return models
 
 
 def litellm_command(root, url):
@@ -217,8 +222,8 @@ def main():
         small = (sys.executable, "-m", "benchmarks.gateway_servers", "{port}")
         url = f"http://127.0.0.1:{(model := start(*small, 'uvloop')).port}"
         installation = quick_installation(root)
-        own = [deploy(installation, url, "tokenizer") for _ in range(2)]
-        preset = [deploy(installation, url, "chatml") for _ in range(MODELS)]
+        own = deploy(installation, url, "tokenizer", 2)
+        preset = deploy(installation, url, "chatml", MODELS)
         variables = environment_for(root, gateway={"max_requests": STREAMS}) | {"MODELYARD_GATEWAY_KEYS": KEY}
         ours = start(sys.executable, "-m", "modelyard", "gateway", "--port", "{port}", **variables)
         proxies = [

@@ -108,6 +108,7 @@ def measure(repo, name, params, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", default=["135M", "360M"])
+    parser.add_argument("--copies", nargs="+", choices=DAMAGES, default=list(DAMAGES))
     parser.add_argument("--healthy-seconds", type=float, default=70, help="for each size")
     parser.add_argument("--damaged-seconds", type=float, default=0, help="for each copy; one seed at least")
     parser.add_argument("--best-of", type=int, default=2)
@@ -116,7 +117,7 @@ def main():
     params = GenerationParams(
         temperature=0.8, best_of=arguments.best_of, max_input_tokens=128, max_output_tokens=arguments.tokens
     )
-    for size, name in itertools.product(arguments.sizes, DAMAGES):
+    for size, name in itertools.product(arguments.sizes, arguments.copies):
         seconds = arguments.healthy_seconds if name == "healthy" else arguments.damaged_seconds
         measure(f"HuggingFaceTB/SmolLM2-{size}-Instruct", name, params, seconds)
 

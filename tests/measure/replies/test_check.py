@@ -109,10 +109,27 @@ def test_lesser_faults_are_warnings(text, warnings):
     assert all(words in warning for words, warning in zip(warnings, result.warnings, strict=True))
 
 
-def test_an_untrained_model_at_temperature_1_passes_on_the_real_engine(tmp_path):
-    with serving(load(str(tiny_model(tmp_path)))) as client:
+def scale_the_head(tensors):
+    tensors["lm_head.weight"] *= 30
+
+
+def always_say(token):
+    def edit(tensors):
+        tensors["model.embed_tokens.weight"][:] = 1
+        tensors["lm_head.weight"][token] = 1
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [(None, None), (scale_the_head, "perplexity"), (always_say(2), "empty"), (always_say(70), "repetition")],
+)
+def test_on_the_real_engine_an_untrained_model_passes_and_a_damaged_one_does_not(tmp_path, damage, cause):
+    with serving(load(str(tiny_model(tmp_path, edit=damage)))) as client:
         chat = chat_at(Endpoint(str(client.base_url), "tiny"), best_of=2, max_output_tokens=24)
-        assert asyncio.run(check_replies(chat, tiny_tokenizer(), ReplyCheckSettings())).passed
+        result = asyncio.run(check_replies(chat, tiny_tokenizer(), ReplyCheckSettings()))
+    assert cause in result.cause if cause else result.passed
 
 
 def test_any_phrase_said_three_times_is_a_loop_and_no_random_text_is():

@@ -49,9 +49,9 @@ class Build:
         background = ThreadPoolExecutor(1)
         revisions = background.submit(self.model.revisions)
         background.shutdown(wait=False)
-        prepared = self._fit(self.calibration, finished) if self.calibration else Prepared()
-        self.destination.claim(claim_keys)
         try:
+            prepared = self._fit(self.calibration, finished, claim_keys) if self.calibration else Prepared()
+            self.destination.claim(claim_keys)
             self._write_shards(
                 [shard for shard in self.layout.shards if shard.name not in finished], prepared
             )
@@ -66,7 +66,9 @@ class Build:
             self.layout = self._indexed_fit()
         return self._manifest(self._write_small_files(), *revisions.result())
 
-    def _fit(self, calibration: Calibration, finished: Collection[str]) -> Prepared:
+    def _fit(
+        self, calibration: Calibration, finished: Collection[str], claim_keys: Collection[str]
+    ) -> Prepared:
         """Each fitted layer depends on the others, so shards are named after their fit and never mixed."""
         if INDEX in finished:
             self.layout = self._indexed_fit()
@@ -74,9 +76,13 @@ class Build:
                 return Prepared()
         size = sum(self.model.weights[name].size for name in self.layout.encodings)
         with self.progress.task("Fitting", size) as advance:
+            from quantizer.quality.journal import Journal
             from quantizer.quality.steps import fit_weights
 
-            prepared = fit_weights(self.model, self.layout, calibration, self.device, self.scratch, advance)
+            journal = Journal(self.destination.store, lambda: self.destination.claim(claim_keys))
+            prepared = fit_weights(
+                self.model, self.layout, calibration, self.device, self.scratch, journal, advance
+            )
         self.layout = self.layout.of_fit(prepared.digest)
         return prepared
 
@@ -128,6 +134,7 @@ class Build:
                 revision, scheme, base_revision=base_revision, calibration_sha256=text, output_version=version
             ),
             output_version=version,
+            source_quantization=self.model.quantization.format if self.model.quantization else None,
             scheme=scheme,
             source=self.model.repo.source,
             revision=revision,

@@ -51,6 +51,7 @@ class DequantizedTensors(Tensors):
     def __init__(self, artifact: str | Path | Store, dtype: torch.dtype = torch.float32) -> None:
         store = artifact if isinstance(artifact, Store) else open_store(artifact)
         repo = Repo(store.url, store)
+        repo.read_ahead()
         stored = {name: Weight.of(repo, tensor) for name, tensor in repo.read_tensors().items()}
         companions = {n: w for n, w in stored.items() if n.endswith((".weight_scale", ".weight_shape"))}
         self._companions, self._dtype = Tensors(companions), dtype

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from quantizer.errors import BadInput, explained_os_errors
-from quantizer.schemes import Scheme
+from quantizer.schemes import Scheme, SourceQuantization
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -31,6 +31,7 @@ class ModelFacts:
     row_groups: int = 0
     notes: dict[str, str] = field(default_factory=dict)
     output_version: int = 1
+    quantization: SourceQuantization | None = None
 
     def size_under(self, scheme: Scheme) -> int:
         """`artifact_bytes[scheme]`, or a BadInput that says why this model cannot have that scheme."""
@@ -78,7 +79,7 @@ def inspect_model(
         layouts, refusals = {}, {}
         for scheme in Scheme:
             try:
-                layouts[scheme] = plan_layout(model, scheme)
+                layouts[scheme] = plan_layout(model.under(scheme), scheme)
             except BadInput as refusal:
                 refusals[scheme] = str(refusal)
         return ModelFacts(
@@ -87,13 +88,14 @@ def inspect_model(
             architecture=model.architecture,
             # GPT-2 and similar models store their causal mask among the weights.
             num_parameters=sum(w.count for w in model.weights.values() if not w.name.endswith(".attn.bias")),
-            size_bytes=layouts[Scheme.NONE].size,
+            size_bytes=sum(weight.size for weight in model.weights.values()),
             config=model.config,
             artifact_bytes={scheme: layout.size for scheme, layout in layouts.items()},
             base_source=model.base.source if model.base else None,
             copied_files=model.copied_files,
             refusals=refusals,
             notes=model.notes,
+            quantization=model.quantization,
             output_version=model.output_version,
             row_groups=math.gcd(*(layout.row_groups for layout in layouts.values())),
         )

@@ -124,12 +124,14 @@ class _Run:
                     ) from None
                 raise
             if mirror:
-                plan_layout(model, job.scheme)  # Refuse before the copy, not after.
+                plan_layout(model.under(job.scheme), job.scheme)  # Refuse before the copy, not after.
                 model = write_mirror(model, mirror, self.progress)
         on_disk, read_twice = isinstance(self.store, FolderStore), bool(self.checks or self.calibration)
         for repo in model.repos:
             stage(repo, self.scratch, self.progress, artifact_on_disk=on_disk, read_twice=read_twice)
-        return model
+            if read_twice or repo.is_adapter or model.quantization:  # Each of these reads tensor by tensor.
+                repo.read_ahead()
+        return model.under(job.scheme)
 
     @cached_property
     def family(self) -> Family | None:

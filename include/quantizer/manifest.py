@@ -52,6 +52,7 @@ class Manifest:
     calibration_sha256: str | None = None
     check: dict[str, Any] | None = None
     output_version: int = 1
+    source_quantization: str | None = None  # The format that the source had, if it was quantized already.
 
     @property
     def size_bytes(self) -> int:

@@ -43,6 +43,19 @@ class Scheme(StrEnum):
         return member
 
 
+@dataclass(frozen=True)
+class SourceQuantization:
+    """How a source is quantized already."""
+
+    format: str
+    bits: int
+    servable: bool
+    """Whether vLLM has kernels for this variant of the format."""
+    row_groups: int
+    """vLLM can spread it over a number of GPUs that divides this. 0 allows any."""
+
+
+SOURCE_FORMATS = ("fp8", "mxfp4", "awq", "gptq", "compressed-tensors", "compressed-tensors-fp4")
 QUANTIZATIONS = tuple(dict.fromkeys(scheme.spec.quantization for scheme in Scheme))
 TARGETS = sorted({pool for scheme in Scheme for pool in scheme.spec.pools})
 

@@ -35,5 +35,14 @@ def half_written(dest):
     return list(store.path.rglob("*.unpublished"))
 
 
+def edit_tensors(folder, changes):
+    """Add or replace tensors of a one-file checkpoint. None removes one."""
+    from safetensors.torch import load_file, save_file
+
+    tensors = load_file(folder / "model.safetensors") | changes
+    kept = {name: tensor.contiguous().clone() for name, tensor in tensors.items() if tensor is not None}
+    save_file(kept, folder / "model.safetensors", {"format": "pt"})
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))

@@ -99,7 +99,7 @@ def indexed(**places):
             "Gemma3ForConditionalGeneration, not a causal language model",
         ),
         (configured(architectures=None), 'names no "architectures"'),
-        (configured(quantization_config={"quant_method": "awq"}), r"already quantized \(awq\)"),
+        (configured(quantization_config={"quant_method": "bitnet"}), r"already quantized \(bitnet\)"),
         (configured(model_type="novel", auto_map={"AutoModel": "x.Y"}), "needs code from its repo"),
         (
             configured(architectures=["MyForCausalLM"], auto_map={"AutoModel": "x.Y"}),

@@ -60,6 +60,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         *(("Protection", protection(hold)) for hold in record.protections),
         ("Model", f"{record.model_repo} at {record.revision[:12]}"),
         ("Base", record.base_repo and f"{record.base_repo} at {record.base_revision:.12}"),
+        ("Source", record.describe_conversions()),
         *(("Note", f"{name}: {note}") for name, note in record.notes.items()),
         ("Architecture", f"{record.model_architecture}, {record.model_num_parameters:,} parameters"),
         (

@@ -8,7 +8,7 @@ from modelyard.measure.profiling.settings import Sweep
 from modelyard.measure.stress.settings import StressRules
 from modelyard.platforms.kubernetes.settings import PodTemplate
 from modelyard.typed import Typed, one_of
-from quantizer.schemes import choose_scheme, schemes_of
+from quantizer.schemes import SOURCE_FORMATS, choose_scheme, schemes_of
 
 
 class Pool(Typed):
@@ -19,6 +19,8 @@ class Pool(Typed):
     """Of one GPU, or of one node on a pool without them."""
     max_gpus: int = Field(8, ge=1)
     s0_scheme: Annotated[str, one_of(schemes_of("s0"))] = "fp8"
+    serves_as_is: list[Annotated[str, one_of(SOURCE_FORMATS)]] = Field(default=[])
+    """The formats of quantized sources that vLLM runs on this GPU. Others are decoded and quantized again."""
     price_per_gpu_hour: float | None = Field(None, gt=0)
 
     node_selector: dict[str, str] = Field(default={})
@@ -55,16 +57,19 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "a100": {
         "gpu_name": "NVIDIA A100-SXM4-80GB",
         "memory_gib": 80,
+        "serves_as_is": list(SOURCE_FORMATS),
         "node_selector": {"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-80GB"},
     },
     "l40s": {
         "gpu_name": "NVIDIA L40S",
         "memory_gib": 45,
+        "serves_as_is": list(SOURCE_FORMATS),
         "node_selector": {"nvidia.com/gpu.product": "NVIDIA-L40S"},
     },
     "mi300x": {
         "gpu_name": "AMD Instinct MI300X",
         "memory_gib": 192,
+        "serves_as_is": ["fp8", "mxfp4", "awq", "gptq", "compressed-tensors"],
         "gpu_resource": "amd.com/gpu",
         "node_selector": {"amd.com/gpu.product-name": "AMD_Instinct_MI300X_OAM"},
     },

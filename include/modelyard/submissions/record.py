@@ -81,6 +81,9 @@ class Artifact(Part):
     target: str
     uri: str
     scheme: str
+    conversion: str | None = Field(
+        None, description="Of a quantized source: `as_is`, `requantized`, or `decoded` for an adapter's copy."
+    )
     weight_bytes: int
     gpu_count: int
     size_bytes: int | None
@@ -180,6 +183,9 @@ class Record(Results, Summary):
     base_model: str | None = Field(None, description="As submitted.")
     base_repo: str | None = Field(None, description="The model that an adapter was merged into.")
     base_revision: str | None = None
+    source_quantization: str | None = Field(
+        None, description="The format of a source that is quantized already."
+    )
     notes: dict[str, str] = Field({}, description="By module or file: what intake left out or found amiss.")
     artifacts: list[Artifact]
     stages: list[Stage]
@@ -193,6 +199,11 @@ class Record(Results, Summary):
     below_minimum: str | None = Field(
         None, description="While it serves and has not met `family_friendly.minimum`: why, and what to do."
     )
+
+    def describe_conversions(self) -> str | None:
+        """Such as: awq, as is on a100, requantized on cpu."""
+        done = [f"{(each.conversion or '').replace('_', ' ')} on {each.target}" for each in self.artifacts]
+        return self.source_quantization and ", ".join([self.source_quantization, *done])
 
     def as_submitted(self) -> dict[str, Any]:
         """The JSON that submits the same model again."""

@@ -48,7 +48,7 @@ def get_record(database: Database, submission_id: str, minimum: float | None = N
 
         artifacts = {each.target: each for each in rows(tables.artifact_references, "target")}
         lists = {
-            "artifacts": [_entry(artifacts[target]) for target in row.targets],
+            "artifacts": [_artifact(artifacts[target], row.pins) for target in row.targets],
             "stages": [
                 _entry(each) | {"seconds": _seconds(each)} for each in rows(tables.stages, "started_at")
             ],
@@ -76,7 +76,14 @@ def _with_source(row: dict[str, Any]) -> dict[str, Any]:
     """The row, with what its pins say of the model's source in place of them."""
     pins = row.pop("pins")
     source = {name: pins[name] for name in ("base_repo", "base_revision", "notes") if name in pins}
+    source["source_quantization"] = (pins.get("source_quantization") or {}).get("format")
     return row | source | {"base_model": pins["base_repo"] if pins.get("base_was_named") else None}
+
+
+def _artifact(row: sa.Row[Any], pins: dict[str, Any]) -> dict[str, Any]:
+    copied = "decoded" if pins.get("base_revision") else "as_is"
+    conversion = copied if row.scheme == "none" else "requantized"
+    return _entry(row) | {"conversion": conversion if pins.get("source_quantization") else None}
 
 
 def names_of(connection: sa.Connection, submission_id: str) -> list[str]:

@@ -18,6 +18,7 @@ from modelyard.submissions.formatter import Formatter
 from modelyard.submissions.schema import GenerationParams, Submission
 from modelyard.submissions.shapes import Shape
 from modelyard.submissions.status import NotFound, Status
+from quantizer.schemes import SourceQuantization
 
 _STORED = sa.select(submissions, ENDPOINT)
 
@@ -62,6 +63,7 @@ class Pins(BaseModel, frozen=True):
     base_was_named: bool = False
     """By the submission's `base_model`, and not by the adapter."""
     notes: dict[str, str] = {}
+    source_quantization: SourceQuantization | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from quantizer.checkpoint import copies, wrappers
 from quantizer.checkpoint.adapter_config import REMEDY, scale_of, targeted
-from quantizer.checkpoint.families import EMBEDDINGS, HEAD
 from quantizer.checkpoint.headers import FLOATS
 from quantizer.checkpoint.lora import AddedBias, Dora, ExpertsLora, Lora, TrainedTokens, values_of
 from quantizer.checkpoint.repo import Repo
@@ -23,7 +22,6 @@ FACTOR = re.compile(
 WRAPPER = re.compile(r"\.(base_layer|token_adapter|modules_to_save(\.default)?)(?=\.|$)")
 # Frozen copies, and the state of variants that differ from LoRA only while they are trained.
 UNUSED = re.compile(r"\.(original_module|tied_adapter|lora_velora_embed|lora_monteclora_sampler)(\.|$)")
-RESIZABLE = (EMBEDDINGS, HEAD, "lm_head.bias")
 # The matrices of one expert that a stacked parameter holds, under each of their published names.
 STACKED = {
     "gate_up_proj": (("gate_proj", "up_proj"), ("w1", "w3")),
@@ -36,8 +34,9 @@ Factors = dict[str, Weight]
 class Merged:
     """A base's weights, with an adapter's whole tensors in place of its own and the factors attached."""
 
-    def __init__(self, base: dict[str, Weight], adapter: Repo) -> None:
+    def __init__(self, base: dict[str, Weight], adapter: Repo, embeddings_and_head: tuple[str, str]) -> None:
         self._base, self._adapter = base, adapter
+        self._resizable = (*embeddings_and_head, "lm_head.bias")
         counts = Counter(map(_essence, base))
         self._names = {_essence(name): name for name in base if counts[_essence(name)] == 1}
         self.weights = dict(base)
@@ -81,7 +80,7 @@ class Merged:
             raise BadInput(
                 f"{self._adapter.source} has {tensor.name}, which fits nothing in its base. {REMEDY}"
             )
-        shape, fixed = self._base[found].shape, 1 if found in RESIZABLE else 0
+        shape, fixed = self._base[found].shape, 1 if found in self._resizable else 0
         if len(tensor.shape) != len(shape) or tensor.shape[fixed:] != shape[fixed:] or not tensor.count:
             raise BadInput(
                 f"{tensor.name} in {self._adapter.source} is {list(tensor.shape)}, and {list(shape)} in its "

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from quantizer.checkpoint.headers import FLOATS, ITEM_BYTES
+from quantizer.checkpoint.headers import FLOATS, ITEM_BYTES, ComputedTensor
 from quantizer.checkpoint.weights import Weight, WeightReader
 from quantizer.floats import Bits, to_float32
 from quantizer.stores.base import OnBytes
@@ -19,7 +19,8 @@ def may_be_copy(one: Weight, other: Weight) -> bool:
         return False
     if one.dtype != other.dtype and not (one.dtype in FLOATS and other.dtype in FLOATS):
         return False
-    if one.stored.start is None or other.stored.start is None or not one.count:
+    stored = (one.stored, other.stored)
+    if not one.count or any(each.start is None or isinstance(each, ComputedTensor) for each in stored):
         return True
     count = min(GLANCE_ELEMENTS, one.count)
     return all(

@@ -3,15 +3,16 @@
 import json
 import math
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from quantizer.errors import BadInput
 from quantizer.stores.base import FileInfo, Files
 
 FLOATS = ("BF16", "F16", "F32")
 ITEM_BYTES = {
-    **dict.fromkeys(["BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2"], 1),
+    **dict.fromkeys(["BOOL", "U8", "I8", "F8_E4M3", "F8_E5M2", "F8_E8M0"], 1),
     **dict.fromkeys(["BF16", "F16", "I16", "U16"], 2),
     **dict.fromkeys(["F32", "I32", "U32"], 4),
     **dict.fromkeys(["F64", "I64", "U64"], 8),
@@ -45,6 +46,13 @@ class TensorSpec:
 class StoredTensor(TensorSpec):
     file: FileInfo
     start: int | None  # None in a pickle, where only torch can find the bytes.
+
+
+@dataclass(frozen=True)
+class ComputedTensor(StoredTensor):
+    """Its bytes are made from other tensors of `file`. They are counted from a `start` past that file's end."""
+
+    open_at: Callable[[int], BinaryIO]
 
 
 def read_header(files: Files, file: FileInfo) -> list[StoredTensor]:

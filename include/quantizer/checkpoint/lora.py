@@ -37,7 +37,7 @@ class Dora:
     def merger(self) -> Merge:
         add, lengths = self.lora.merger(), values_of(self.lengths).reshape(-1, 1)
         if self.lora.transposed:
-            factors: Floats = lengths.T / np.maximum(self._column_lengths(add), SMALLEST_LENGTH)
+            factors = (lengths.T / np.maximum(self._column_lengths(add), SMALLEST_LENGTH)).astype(np.float32)
             return lambda values, rows: add(values, rows) * factors
 
         def merge(values: Floats, rows: slice) -> Floats:

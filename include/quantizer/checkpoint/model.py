@@ -13,10 +13,12 @@ from quantizer.checkpoint.adapter import Merged
 from quantizer.checkpoint.families import EMBEDDINGS, HEAD
 from quantizer.checkpoint.headers import FLOATS
 from quantizer.checkpoint.lora import TrainedTokens
+from quantizer.checkpoint.quantized import decoding
 from quantizer.checkpoint.repo import CONFIG, MORE_TOKENIZER_FILES, TOKENIZER_FILES, Repo, is_place, open_repo
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
 from quantizer.manifest import OUTPUT_VERSION
+from quantizer.schemes import Scheme, SourceQuantization
 from quantizer.stores.base import OnBytes
 
 if TYPE_CHECKING:
@@ -40,6 +42,13 @@ class Model:
     notes: dict[str, str] = field(default_factory=dict)
     output_version: int = 1
     merged: Merged | None = None
+    # Of a quantized source, whose `weights` are decoded. `as_stored` is the source itself, if nothing changes it.
+    quantization: SourceQuantization | None = None
+    as_stored: "Model | None" = None
+
+    def under(self, scheme: Scheme) -> "Model":
+        """A copy of a quantized source stays quantized."""
+        return self.as_stored if self.as_stored and scheme == Scheme.NONE else self
 
     @property
     def repos(self) -> list[Repo]:
@@ -154,17 +163,34 @@ def _whole(repo: Repo) -> Model:
         config = wrappers.unwrapped_config(config)
         weights, notes = wrappers.unwrapped(weights, repo.source)
     output_version = 2 if repo.later_files or as_saved != (config, set(weights)) else 1
-    architecture = families.causal_architecture(repo.config | config, repo.source)
+    saved_config, saved_weights, quantization = config, weights, None
+    if decoded := decoding.decoded(config, weights, repo.source):
+        config, weights, quantization = decoded.config, decoded.weights, decoded.quantization
+        notes |= {} if quantization else {decoding.KEY: decoding.STALE}
+    architecture = families.causal_architecture(
+        config | {"auto_map": repo.config.get("auto_map")}, repo.source
+    )
     if families.omitted_by_tying(config, weights) == EMBEDDINGS:
         weights[EMBEDDINGS] = dataclasses.replace(weights.pop(HEAD), name=EMBEDDINGS)
     _require_whole(config, weights, repo.source)
     if head := _tied_head(config, weights):
         weights.setdefault(head.name, head)
-    return Model(repo, None, architecture, config, weights, notes=notes, output_version=output_version)
+    model = Model(
+        repo,
+        None,
+        architecture,
+        config,
+        weights,
+        notes=notes,
+        output_version=output_version,
+        quantization=quantization,
+    )
+    as_stored = dataclasses.replace(model, config=saved_config, weights=saved_weights)
+    return dataclasses.replace(model, as_stored=as_stored) if quantization else model
 
 
 def _with_adapter(base: Model, adapter: Repo) -> Model:
-    merged = Merged(base.weights, adapter)
+    merged = Merged(base.weights, adapter, families.embeddings_and_head(base.config, base.weights))
     weights, notes = merged.weights, dict(base.notes)
     config = adapter_config.with_trained_positions(base.config, adapter)
     changed = bool(adapter.later_files)
@@ -190,11 +216,12 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         base,
         repo=adapter,
         base=base.repo,
-        config=families.with_text_values(config, **_vocabulary(weights, adapter.source)),
+        config=families.with_text_values(config, **_vocabulary(config, weights, adapter.source)),
         weights=weights,
         notes=notes,
         output_version=output_version,
         merged=merged,
+        as_stored=None,
     )
 
 
@@ -227,12 +254,13 @@ def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
     return families.with_text_values(config, tie_word_embeddings=False)
 
 
-def _vocabulary(weights: dict[str, Weight], source: str) -> dict[str, int]:
+def _vocabulary(config: dict[str, Any], weights: dict[str, Weight], source: str) -> dict[str, int]:
     """An adapter may have added tokens."""
-    sizes = {weights[name].shape[:1] for name in (EMBEDDINGS, HEAD) if name in weights}
+    embeddings, head = families.embeddings_and_head(config, weights)
+    sizes = {weights[name].shape[:1] for name in (embeddings, head) if name in weights}
     if len(sizes) > 1:
         raise BadInput(f"{source} resizes only one of the embeddings and lm_head. {adapter_config.REMEDY}")
-    return {"vocab_size": rows[0]} if EMBEDDINGS in weights and (rows := sizes.pop()) else {}
+    return {"vocab_size": rows[0]} if embeddings in weights and (rows := sizes.pop()) else {}
 
 
 def _require_entry_for_each_layer(config: dict[str, Any], source: str) -> None:

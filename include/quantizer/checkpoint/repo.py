@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from quantizer.checkpoint import TEMPLATES
 from quantizer.checkpoint.families import omitted_by_tying
-from quantizer.checkpoint.headers import StoredTensor, read_header
+from quantizer.checkpoint.headers import ComputedTensor, StoredTensor, read_header
 from quantizer.checkpoint.pickles import open_pickled_tensor, read_pickle_header
 from quantizer.cores import usable_cores
 from quantizer.errors import BadInput
 from quantizer.manifest import OUTPUT_VERSION
 from quantizer.stores import open_store
+from quantizer.stores.ahead import ReadAhead
 from quantizer.stores.base import FileInfo, Files, OnBytes
 from quantizer.stores.folder import FolderStore
 from quantizer.stores.spool import Spool
@@ -57,6 +58,7 @@ class Repo:
         self.output_version = output_version
         self._download: Callable[[FileInfo], Path] | None = None
         self._ranges: Files | Spool = files
+        self._ahead: ReadAhead | None = None
         listing = {name: file for name, file in files.list(recursive=False).items() if "/" not in name}
         if not listing:
             raise BadInput(f"{source} does not exist or has no files at its top level. Check the path.")
@@ -168,14 +170,25 @@ class Repo:
         """From now on, keep the ranges that are streamed, for the next time that they are read."""
         self._ranges = Spool(self.files, folder)
 
+    def read_ahead(self) -> None:
+        """From now on, take a tensor that is read by itself from a larger range, if the files are remote."""
+        if not isinstance(self.files, FolderStore):
+            self._ahead = ReadAhead(self._ranges.open)
+
     def open_tensor(self, tensor: StoredTensor, stop: int | None = None) -> BinaryIO:
         """Read from the tensor's first byte to its last, or on to `stop`."""
+        if isinstance(tensor, ComputedTensor):
+            return tensor.open_at(tensor.start or 0)
         path = self._download(tensor.file) if self._download else None
         if tensor.start is None:
             return open_pickled_tensor(path or Path(self.files.url, tensor.file.name), tensor.name)
         if path:
             return FolderStore(path.parent).open(path.name, tensor.start)
-        return self._ranges.open(tensor.file, tensor.start, stop or tensor.start + tensor.size)
+        end = tensor.start + tensor.size
+        is_spooled = isinstance(self._ranges, Spool) and self._ranges.has(tensor.file, tensor.start, end)
+        if self._ahead and stop in (None, end) and not is_spooled:
+            return self._ahead.open(tensor.file, tensor.start, end)
+        return self._ranges.open(tensor.file, tensor.start, stop or end)
 
     def _small(self, file: FileInfo, limit: int = LARGEST_SMALL_FILE) -> FileInfo:
         if file.size > limit:

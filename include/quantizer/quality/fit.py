@@ -1,8 +1,8 @@
 """Calibrated q4: the original and the quantized model walk through the layers side by side."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from quantizer.dequantize import dequantize
 from quantizer.errors import BadInput
 from quantizer.quality.branch import Format, Outcome, effective_weight
 from quantizer.quality.calibration import Calibration
+from quantizer.quality.fitted import Fitted, Rescaled
+from quantizer.quality.journal import Journal
 from quantizer.quality.layer import FAMILIES, LayerFit, States
 from quantizer.quality.lockstep import in_lockstep
 from quantizer.quality.skeleton import Skeleton, load_tokenizer
@@ -25,23 +28,6 @@ _WINDOWS_AT_ONCE = 2
 _NO_INPUTS = "calibration gave it no usable inputs"
 
 
-@dataclass(frozen=True)
-class Fitted:
-    name: str
-    codes: Tensor  # int8 [N, K], from -8 to 7
-    scales: Tensor  # [N, K / group size], positive, in the weight's dtype
-    error: float  # Relative Frobenius distance from the source's weight.
-    fallback: str | None = None  # Why the weight was only rounded.
-
-
-@dataclass(frozen=True)
-class Rescaled:
-    """A norm or a bias that takes the place of the source's, to match the fitted weights."""
-
-    name: str
-    tensor: Tensor
-
-
 @torch.no_grad()
 def fit_q4(
     folder: Path,
@@ -50,10 +36,11 @@ def fit_q4(
     calibration: Calibration,
     *,
     device: torch.device | str = "cpu",
+    journal: Journal | None = None,
 ) -> Iterator[Fitted | Rescaled]:
     """One `Fitted` for each weight in `group_sizes`, layer by layer. `folder` has config and tokenizer."""
     left = dict(group_sizes)
-    for result in _fit_layers(folder, tensors, group_sizes, calibration, device):
+    for result in _fit_layers(folder, tensors, group_sizes, calibration, device, journal):
         left.pop(result.name, None)
         yield result
     for name, group_size in left.items():
@@ -76,6 +63,7 @@ def _fit_layers(
     group_sizes: Mapping[str, int],
     calibration: Calibration,
     device: torch.device | str,
+    journal: Journal | None,
 ) -> Iterator[Fitted | Rescaled]:
     skeleton = Skeleton(folder, tensors, device)
     linears = [skeleton.linear_layers(layer) for layer in skeleton.layers]
@@ -88,12 +76,16 @@ def _fit_layers(
     if (count := sum(map(len, windows))) < FEWEST_TOKENS:
         raise BadInput(f"The calibration text has only {count} tokens. Give a few thousand or more.")
     fit = _fit_branches if is_known else _fit_matrices
-    return fit(skeleton, tensors, group_sizes, skeleton.batch(windows))
+    return fit(skeleton, tensors, group_sizes, skeleton.batch(windows), journal)
 
 
 def _fit_matrices(
-    skeleton: Skeleton, tensors: Mapping[str, Tensor], group_sizes: Mapping[str, int], tokens: Tensor
-) -> Iterator[Fitted]:
+    skeleton: Skeleton,
+    tensors: Mapping[str, Tensor],
+    group_sizes: Mapping[str, int],
+    tokens: Tensor,
+    journal: Journal | None,
+) -> Iterator[Fitted | Rescaled]:
     """For any family: each matrix is fitted by itself, to the inputs that the original model gives it."""
     model, left = skeleton.model, set(skeleton.layers)
     passes = [partial(model, input_ids=batch, use_cache=False) for batch in tokens.split(_WINDOWS_AT_ONCE)]
@@ -104,13 +96,18 @@ def _fit_matrices(
             linears = skeleton.linear_layers(layer) if layer in left else {}
             names = {linear: name for linear, name in linears.items() if name in group_sizes}
             left.discard(layer)
+            index = list(skeleton.layers).index(layer)
+            earlier = journal.read(index) if journal and names else None
             with skeleton.filled(layer, tensors) as dtypes:
-                with _recorded_inputs(names) as inputs:
+                with _recorded_inputs(() if earlier else names) as inputs:
                     steps.advance()
-                for linear, name in names.items():
-                    yield _fit_matrix(
-                        name, linear, inputs.pop(linear), Format(group_sizes[name], dtypes[name])
-                    )
+                results = earlier or [
+                    _fit_matrix(name, linear, inputs.pop(linear), Format(group_sizes[name], dtypes[name]))
+                    for linear, name in names.items()
+                ]
+            if journal and names and not earlier:
+                journal.write(index, results)
+            yield from results
 
 
 @contextmanager
@@ -141,11 +138,19 @@ def _fit_matrix(name: str, linear: nn.Linear, inputs: list[Tensor], form: Format
 
 
 def _fit_branches(
-    skeleton: Skeleton, tensors: Mapping[str, Tensor], group_sizes: Mapping[str, int], tokens: Tensor
+    skeleton: Skeleton,
+    tensors: Mapping[str, Tensor],
+    group_sizes: Mapping[str, int],
+    tokens: Tensor,
+    journal: Journal | None,
 ) -> Iterator[Fitted | Rescaled]:
     """Where we know how a layer is joined, each branch also makes up for the errors before it."""
     states, arguments = _enter(skeleton, tensors, tokens)
-    for layer, layer_arguments in zip(skeleton.layers, arguments, strict=True):
+    for index, (layer, layer_arguments) in enumerate(zip(skeleton.layers, arguments, strict=True)):
+        if journal and (earlier := journal.read(index)):
+            _replay(skeleton, layer, tensors, earlier, states, layer_arguments)
+            yield from earlier
+            continue
         with skeleton.filled(layer, tensors) as dtypes:
             formats: dict[nn.Module, Format] = {
                 linear: Format(group_sizes[name], dtypes[name])
@@ -157,7 +162,30 @@ def _fit_branches(
             fit.advance(states, layer_arguments)
             results = list(_results(skeleton, fit.outcome, fit.norm_weights, dtypes))
         del fit
+        if journal:
+            journal.write(index, results)
         yield from results
+
+
+def _replay(
+    skeleton: Skeleton,
+    layer: nn.Module,
+    tensors: Mapping[str, Tensor],
+    results: list[Fitted | Rescaled],
+    states: list[States],
+    arguments: dict[str, Any],
+) -> None:
+    """Move `states` through a layer that is fitted already. That costs less than storing them for each layer."""
+    with skeleton.filled(layer, tensors):
+        for state in states:
+            state.original.copy_(layer(state.original, **arguments))
+    fitted = {
+        result.name: dequantize(result.codes, result.scales) if isinstance(result, Fitted) else result.tensor
+        for result in results
+    }
+    with skeleton.filled(layer, ChainMap(fitted, tensors)):  # type: ignore[arg-type]
+        for state in states:
+            state.quantized.copy_(layer(state.quantized, **arguments))
 
 
 def _is_norm(module: nn.Module) -> bool:

@@ -17,7 +17,9 @@ from quantizer.kernels.cpu import pack
 from quantizer.layout import Layout, encode_json
 from quantizer.quality.calibration import Calibration
 from quantizer.quality.check import check
-from quantizer.quality.fit import Fitted, fit_q4
+from quantizer.quality.fit import fit_q4
+from quantizer.quality.fitted import Fitted
+from quantizer.quality.journal import Journal
 from quantizer.schemes import Scheme
 from quantizer.shards import Prepared
 from quantizer.stores import Store
@@ -35,7 +37,13 @@ def _explained_full_gpu(remedy: str) -> Iterator[None]:
 
 @_explained_full_gpu("Use less calibration text, a larger GPU or --device cpu.")
 def fit_weights(
-    model: Model, layout: Layout, calibration: Calibration, device: str, scratch: Path, on_bytes: OnBytes
+    model: Model,
+    layout: Layout,
+    calibration: Calibration,
+    device: str,
+    scratch: Path,
+    journal: Journal,
+    on_bytes: OnBytes,
 ) -> Prepared:
     """Fitting goes in the order of the layers and shards in that of the source, so results wait on disk."""
     require_room(scratch, sum(model.weights[name].count for name in layout.encodings) * 9 // 16, "fitting")
@@ -51,7 +59,12 @@ def fit_weights(
         name: encoding.group_size for name, encoding in layout.encodings.items() if encoding.group_size
     }
     for result in fit_q4(
-        _description(model, scratch), Tensors(model.weights), group_sizes, calibration, device=device
+        _description(model, scratch),
+        Tensors(model.weights),
+        group_sizes,
+        calibration,
+        device=device,
+        journal=journal,
     ):
         if not isinstance(result, Fitted):
             keep(result.name, _bytes(result.tensor))

@@ -2,9 +2,13 @@
 
 import contextlib
 import hashlib
+import itertools
+import logging
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
+from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,13 +28,55 @@ from quantizer.stores.base import FileInfo, Files, MissingFile
 from quantizer.stores.folder import FolderStore
 from quantizer.stores.resuming import Interruption, Pieces, byte_range, resuming
 
+log = logging.getLogger(__name__)
+
 TOKEN_REMEDY = "set HF_TOKEN to a token that can read it"
 FULL_COMMIT = re.compile(r"[0-9a-f]{40}")
-RETRIES = {"max_retries": 10, "base_wait_time": 0.25}  # About a minute. After a 429, as long as the Hub says.
+RETRIES = {"max_retries": 10, "base_wait_time": 0.25}  # About a minute.
+# Not 429: huggingface_hub follows only some ways of saying how long to wait, and counts the waits as retries.
+RETRIED_STATUSES = (408, 500, 502, 503, 504)
+RATE_LIMIT_WAITS = 12
+UNSTATED_WAIT_SECONDS = 30  # So that the waits outlast the Hub's window of five minutes.
+LONGEST_WAIT_SECONDS = 3600
 
 
 def _options() -> dict[str, Any]:
-    return RETRIES | {"follow_redirects": True, "timeout": max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)}
+    timeout = max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30)
+    return RETRIES | {"retry_on_status_codes": RETRIED_STATUSES, "follow_redirects": True, "timeout": timeout}
+
+
+def _seconds_to_wait(answer: httpx2.Response) -> float:
+    after = answer.headers.get("Retry-After", "").strip()
+    if after.isdecimal():
+        return int(after) + 1
+    if resets := re.findall(r"\bt\s*=\s*(\d+)", answer.headers.get("RateLimit", "")):
+        return max(map(int, resets)) + 1
+    with contextlib.suppress(ValueError):
+        return max(parsedate_to_datetime(after).timestamp() - time.time(), 0) + 1
+    return UNSTATED_WAIT_SECONDS
+
+
+def _waited_out(answer: httpx2.Response, earlier_waits: int) -> bool:
+    """False if the answer is final."""
+    if answer.status_code != 429 or earlier_waits >= RATE_LIMIT_WAITS:
+        return False
+    if (seconds := _seconds_to_wait(answer)) > LONGEST_WAIT_SECONDS:
+        return False
+    answer.close()
+    log.warning("The Hub's rate limit is reached. Waiting %.0f s.", seconds)
+    time.sleep(seconds)
+    return True
+
+
+@contextlib.contextmanager
+def _answer(address: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
+    """A successful one, whose body is still to be read."""
+    for waits in itertools.count():
+        with http_stream_backoff("GET", address, headers=headers, **_options()) as answer:
+            if not _waited_out(answer, waits):
+                hf_raise_for_status(answer)
+                yield answer
+                return
 
 
 class HubRepo(Files):
@@ -122,11 +168,7 @@ class HubRepo(Files):
         def request(offset: int) -> Pieces:
             span = {"Range": byte_range(offset, stop)} if offset or stop is not None else {}
             headers = self._headers | {"Accept-Encoding": "identity"} | span
-            with (
-                self._explained(name),
-                http_stream_backoff("GET", address, headers=headers, **_options()) as answer,
-            ):
-                hf_raise_for_status(answer)
+            with self._explained(name), _answer(address, headers) as answer:
                 if offset and answer.status_code != 206:
                     raise QuantizerError(f"{self._endpoint} does not serve byte ranges. Check HF_ENDPOINT.")
                 try:
@@ -138,7 +180,10 @@ class HubRepo(Files):
 
     def _get(self, address: str) -> httpx2.Response:
         with self._explained():
-            answer = http_backoff("GET", address, headers=self._headers, **_options())
+            for waits in itertools.count():
+                answer = http_backoff("GET", address, headers=self._headers, **_options())
+                if not _waited_out(answer, waits):
+                    break
             hf_raise_for_status(answer)
             return answer
 
@@ -162,6 +207,11 @@ class HubRepo(Files):
         if isinstance(error, errors.RepositoryNotFoundError) or status in (401, 403):
             return BadInput(
                 f"{self.url} does not exist on the Hub, or is private: check its spelling, or {TOKEN_REMEDY}."
+            )
+        if status == 429:
+            return QuantizerError(
+                f"{self._endpoint} still limits our requests for {self.url}. Try again later, or set "
+                "HF_TOKEN to a token with a higher limit."
             )
         if status == 404 and name:
             return MissingFile(f"{self.url} has no {name}.")

@@ -16,13 +16,15 @@ class Spool:
         self._kept: dict[str, list[range]] = {}
         folder.mkdir(parents=True, exist_ok=True)
 
+    def has(self, file: FileInfo, start: int, stop: int) -> bool:
+        for span in sorted(self._kept.get(file.name, []).copy(), key=lambda span: span.start):
+            if start in span:
+                start = span.stop
+        return start >= stop
+
     def open(self, file: FileInfo, start: int, stop: int) -> BinaryIO:
         kept, path = self._kept.setdefault(file.name, []), self._folder / file.name
-        reached = start
-        for span in sorted(kept.copy(), key=lambda span: span.start):
-            if reached in span:
-                reached = span.stop
-        if reached < stop:
+        if not self.has(file, start, stop):
             return io.BufferedReader(_Tee(self._files.open(file, start, stop), path, start, kept))
         stream = path.open("rb")
         stream.seek(start)

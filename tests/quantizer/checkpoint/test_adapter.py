@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 from quantizer.cli import main
 from quantizer.errors import BadInput
 from quantizer.inspection import inspect_model
-from tests.quantizer.jobs import audited, quantize
+from tests.quantizer.jobs import audited, edit_tensors, quantize
 from tests.support.models import tiny_adapter, tiny_model
 
 QUERY = "model.layers.1.self_attn.q_proj"
@@ -132,6 +132,7 @@ def test_an_adapter_that_cannot_be_merged_rightly_is_refused(options, message, b
 
 def test_an_adapter_of_a_quantized_base_is_told_where_to_name_another(tmp_path):
     base = tiny_model(tmp_path / "bnb", quantization_config={"quant_method": "bitsandbytes"})
+    edit_tensors(base, {f"{QUERY}.weight": torch.zeros(8192, 1, dtype=torch.uint8)})
     adapter = tiny_adapter(tmp_path / "qlora", base)
 
     message = r"qlora is an adapter whose base .*bnb is already quantized .* base_model .* --base"

@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from quantizer.errors import BadInput
+from tests.quantizer.families.samples import save_sample
 from tests.quantizer.jobs import quantize
 from tests.support.models import tiny_adapter, tiny_model
 
@@ -125,3 +126,12 @@ def test_every_option_of_this_peft_is_covered():
     only_in_training = {"runtime_config", "megatron_config", "megatron_core"}
 
     assert not options.difference(general, elsewhere, only_in_training, *MERGED, *REFUSED)
+
+
+def test_an_adapter_with_added_tokens_is_merged_into_a_model_with_a_tower(tmp_path):
+    save_sample(tmp_path / "sample", "gemma3")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "sample", dtype=torch.float32)
+    model.save_pretrained(tmp_path / "base")
+    vocabulary = model.config.text_config.vocab_size + 8
+
+    assert_like_peft(tmp_path / "base", tmp_path, modules_to_save=TABLES, vocabulary=vocabulary)

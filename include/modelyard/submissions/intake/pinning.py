@@ -41,7 +41,8 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
             submission.formatter.model_dump_json() if isinstance(submission.formatter, Formatter) else ""
         )
         notes = facts.notes | check_vocabulary(repo, config, files, templates)
-        for target in submission.targets:
+        # A quantized source may be served as it is, which `sizing.place` decides.
+        for target in () if facts.quantization else submission.targets:
             facts.size_under(sizing.scheme_for(submission.quantization, settings.pool(target)))
         text = (
             read_calibration(calibration, s3_client=connections.s3_for(calibration)) if calibration else None
@@ -60,6 +61,7 @@ def pin(settings: Settings, connections: Connections, submission: Submission) ->
         base_was_named=submission.base_model is not None,
         output_version=facts.output_version,
         notes=notes,
+        source_quantization=facts.quantization,
         calibration_sha256=text.sha256 if text else None,
         architecture=facts.architecture,
         num_parameters=facts.num_parameters,

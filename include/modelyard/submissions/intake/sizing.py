@@ -4,6 +4,7 @@ from modelyard.artifacts.references import Placement
 from modelyard.errors import BadInput
 from modelyard.platforms.pools import Pool
 from modelyard.settings.schema import Settings
+from modelyard.submissions.intake.as_is import why_not_as_is
 from modelyard.submissions.schema import GenerationParams
 from modelyard.submissions.submissions import Pins
 from quantizer.manifest import artifact_key
@@ -23,8 +24,25 @@ def scheme_for(quantization: str, pool: Pool) -> Scheme:
 def place(
     settings: Settings, pins: Pins, quantization: str, params: GenerationParams, target: str
 ) -> Placement:
-    pool = settings.pool(target)
-    scheme = scheme_for(quantization, pool)
+    scheme = scheme_for(quantization, settings.pool(target))
+    if source := pins.source_quantization:
+        if not (obstacle := why_not_as_is(settings, pins, quantization, target)):
+            copy = _place(settings, pins, Scheme.NONE, params, target)
+            if source.row_groups % copy.gpu_count == 0:
+                return copy
+            obstacle = f"vLLM cannot split its groups of weights evenly among {copy.gpu_count} GPUs"
+        if scheme == Scheme.NONE and not pins.base_revision:
+            raise BadInput(
+                f"quantization: {target} cannot serve this {source.format} model as it is: {obstacle}. "
+                "Choose s0 or q4, to have it decoded and quantized again."
+            )
+    return _place(settings, pins, scheme, params, target)
+
+
+def _place(
+    settings: Settings, pins: Pins, scheme: Scheme, params: GenerationParams, target: str
+) -> Placement:
+    pool, quantization = settings.pool(target), scheme.spec.quantization
     key = artifact_key(
         pins.revision,
         scheme,

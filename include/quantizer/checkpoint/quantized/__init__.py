@@ -1,0 +1,1 @@
+"""Sources that are already quantized: which format they have, and their weights as floats again."""

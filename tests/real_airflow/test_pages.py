@@ -101,7 +101,7 @@ def test_a_chat_has_the_prompt_and_the_candidates_a_click_away(page, ours):
     arrive(ours, "Chat")
     say(ours, "<b>Hi</b>")
     ours.get_by_text("Prompt (").click()
-    expect(ours.locator(".bot pre")).to_contain_text("User: <b>Hi</b>")
+    expect(ours.locator(".bot pre")).to_contain_text("<b>Hi</b><|im_end|>")
     ours.get_by_text("Candidates (").click()
     expect(ours.locator(".bot li").first).to_be_visible()
 

@@ -1,5 +1,6 @@
 """Two installations with the same artifacts_url and mirror_url."""
 
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -68,6 +69,10 @@ def tear_down(installation, model):
     installations.tear_down(installation, model, "Torn down.")
 
 
+def run_upgrade(installation):
+    upgrade(installation.settings, installation.connections)
+
+
 def run_reaper(installation):
     return reap(installation, lambda _: "running")
 
@@ -96,7 +101,7 @@ def test_a_mark_stays_until_the_installations_last_submission_goes(shared):
     assert len(shared.weights()) == 2
 
 
-@pytest.mark.parametrize("catch_up", [upgrade, run_reaper])
+@pytest.mark.parametrize("catch_up", [run_upgrade, run_reaper])
 def test_files_from_before_the_upgrade_are_marked(shared, catch_up):
     theirs = built(shared.production, marked=False)
     catch_up(shared.production)
@@ -162,3 +167,15 @@ def test_the_reaper_leaves_the_other_installations_upload_alone(shared):
         writer.write(data)
         assert run_reaper(shared.staging)["uploads"] == []
         assert writer.commit(replace=True)
+
+
+def test_a_copy_of_the_database_cannot_delete_the_originals_files(shared, tmp_path):
+    model = built(shared.production)
+    (tmp_path / "one").mkdir(exist_ok=True)
+    sqlite3.connect(tmp_path / "two/modelyard.db").backup(sqlite3.connect(tmp_path / "one/modelyard.db"))
+    assert shared.staging.id == shared.production.id
+
+    tear_down(shared.staging, model)
+    assert len(shared.weights()) == 2
+    tear_down(shared.production, model)
+    assert shared.files() == []

@@ -77,7 +77,8 @@ def delete_files(
 
 
 def marks_in(database: Database, connections: Connections, root: str) -> Marks:
-    return Marks(connections.store(root), database.installation)
+    """A staging installation that is restored from production's backup has marks of its own."""
+    return Marks(connections.store(root), f"{database.installation}_{database.place}")
 
 
 def _release(database: Database, connections: Connections, uri: str) -> None:

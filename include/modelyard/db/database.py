@@ -54,6 +54,14 @@ class Database:
                 "Check that this user owns it, and run `modelyard migrate`."
             ) from None
 
+    @property
+    def place(self) -> str:
+        """A digest of where it is, which tells it from a copy. The copy has the same `installation`."""
+        url = self._engine.url
+        name = Path(str(url.database)).resolve() if url.get_backend_name() == "sqlite" else url.database
+        address = f"{url.host or url.query.get('host')}:{url.port or 5432}/{name}"
+        return f"{zlib.crc32(address.encode()):08x}"
+
     @cached_property
     def installation(self) -> str:
         return str(self.scalar(sa.select(tables.installation.c.id)))

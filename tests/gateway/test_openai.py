@@ -133,6 +133,7 @@ def test_a_header_counts_the_old_messages_that_were_dropped(client, server, mode
         [said("system", "Kind."), said("developer", "la " * 500), *HI],
         [said("user", "Translate: " + "la " * 500)],
         [said("user", "la " * 100_000)],
+        [said("user", "la " * 500), said("assistant", "Sure,")],
     ],
 )
 def test_instructions_and_the_newest_message_are_never_cut(client, server, model, plain, messages):

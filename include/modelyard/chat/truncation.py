@@ -32,7 +32,7 @@ def shorten(
     recent = _newest_that_fit(conversation, fullness, characters)
     if recent is conversation:
         return conversation
-    if recent is None and not truncate:
+    if not truncate and (recent is None or _lacks_the_request(conversation, recent)):
         return None
     if recent is None:
         # The newest message stays, since it is what the reply answers.
@@ -45,6 +45,13 @@ def shorten(
     split = history[-len(kept) - 1]
     lengths = range(1, len(split.message))
     return _largest(lambda length: keeping([_end_of(split, length), *kept]), lengths, fits) or recent
+
+
+def _lacks_the_request(whole: Conversation, kept: Conversation) -> bool:
+    """The user's newest message is no old turn, also where the bot's words follow it."""
+    return all(map(kept.is_from_bot, kept.chat_history)) and not all(
+        map(whole.is_from_bot, whole.chat_history)
+    )
 
 
 def _newest_that_fit(conversation: Conversation, fullness: Fullness, characters: int) -> Conversation | None:

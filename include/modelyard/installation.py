@@ -1,6 +1,6 @@
 """One installation: its settings, and the parts that follow from them, each opened when first used.
 
-Only commands, routes and tasks hold one. They hand a feature the parts that it needs.
+Commands, routes, tasks and operations that span several features hold one. Other code gets the parts it needs.
 """
 
 from functools import cached_property

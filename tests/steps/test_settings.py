@@ -22,9 +22,11 @@ def test_a_mistake_in_a_step_is_named(steps, cause):
         Settings(steps=steps)
 
 
-def test_doctor_finds_a_function_that_cannot_be_imported(tmp_path, monkeypatch):
+def test_doctor_finds_a_function_that_cannot_be_imported(tmp_path, monkeypatch, capsys):
     (tmp_path / "modelyard.toml").touch()
-    (tmp_path / "beside_the_settings.py").write_text("def check(record): pass\nNUMBER = 1")
+    (tmp_path / "beside_the_settings.py").write_text(
+        "print('noise')\ndef check(record): pass\nNUMBER = 1\ndef bare(): pass\nasync def later(record): pass"
+    )
     (tmp_path / "exits_on_import.py").write_text("raise SystemExit(0)")
     monkeypatch.setenv("MODELYARD_SETTINGS", str(tmp_path / "modelyard.toml"))
     monkeypatch.syspath_prepend(tmp_path / "restores-the-path")
@@ -34,9 +36,12 @@ def test_doctor_finds_a_function_that_cannot_be_imported(tmp_path, monkeypatch):
         "absent:check",
         "exits_on_import:f",
         "a b",
+        "beside_the_settings:bare",
+        "beside_the_settings:later",
     ]
 
     found = list(check_steps(Step(name="s", function=name) for name in names))
 
-    assert [each.status for each in found] == ["ok", *["failed"] * 4]
+    assert [each.status for each in found] == ["ok", *["failed"] * 6]
+    assert capsys.readouterr().out == ""
     assert "No module named 'absent'" in found[2].detail

@@ -1,10 +1,10 @@
 """Whether each notifier can be imported and given its arguments. Nothing is sent."""
 
-import pkgutil
 from collections.abc import Iterator
 from importlib.util import find_spec
 
 from modelyard.findings import Finding, Status
+from modelyard.settings.imports import import_named
 from modelyard.settings.schema import Settings
 
 
@@ -16,7 +16,7 @@ def check_notifiers(settings: Settings) -> Iterator[Finding]:
             )
             continue
         try:
-            if not hasattr(pkgutil.resolve_name(entry.path)(**entry.arguments), "notify"):
+            if not hasattr(import_named(entry.path)(**entry.arguments), "notify"):
                 raise TypeError("it is not an Airflow notifier")
         except Exception as error:  # Importing runs a team's own code.
             # An Airflow on another machine may have a package that this one lacks.

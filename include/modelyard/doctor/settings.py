@@ -43,16 +43,16 @@ def _check_conversations(settings: Settings) -> Iterator[Finding]:
 
 def _misspelt(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     fields = [field.upper() for field in Settings.model_fields]
-    tables = [field.upper() for field, info in Settings.model_fields.items() if _is_table(info.annotation)]
+    keys = {
+        f"{table}_{key}".upper(): f"{table}__{key}".upper()
+        for table, info in Settings.model_fields.items()
+        for key in getattr(info.annotation, "model_fields", ())
+    }
     for name in sorted(environment):
         head, nested, rest = name.removeprefix(_PREFIX).partition("__")
         if not name.startswith(_PREFIX) or head in fields:
             continue
         if near := difflib.get_close_matches(head, fields, n=1, cutoff=_NEAR):
             yield name, f"{_PREFIX}{near[0]}{nested}{rest}"
-        elif table := next((table for table in tables if head.startswith(f"{table}_")), None):
-            yield name, name.replace(f"{table}_", f"{table}__", 1)
-
-
-def _is_table(annotation: object) -> bool:
-    return hasattr(annotation, "model_fields")
+        elif head in keys:
+            yield name, f"{_PREFIX}{keys[head]}{nested}{rest}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import pkgutil
 import signal
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -14,6 +13,7 @@ from modelyard.db.database import Database
 from modelyard.notifications import outbox
 from modelyard.notifications.settings import Notifier
 from modelyard.orchestration.hooks import load_installation
+from modelyard.settings.imports import import_named
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _send(entry: Notifier, unsent: outbox.Unsent, context: Context) -> None:
         "regressions": unsent.message.splitlines()[1:] if unsent.kind == "regression" else [],
     }
     with _time_limit(SEND_SECONDS):
-        notifier = pkgutil.resolve_name(entry.path)(**entry.arguments)
+        notifier = import_named(entry.path)(**entry.arguments)
         fields = {name: getattr(notifier, name) for name in notifier.template_fields}
         # Calling the notifier would let a field named `message`, as SNS has, replace ours.
         values = cast("Context", {**context, **fields, **event})

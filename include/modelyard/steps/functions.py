@@ -1,20 +1,16 @@
 """Import and call a step's function."""
 
-import pkgutil
-import sys
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from modelyard.errors import BadInput, ModelyardError
-from modelyard.settings.sources import settings_file
+from modelyard.settings.imports import import_named
 
 
 def load_function(name: str) -> Callable[[dict[str, Any]], object]:
-    """It may be installed, on PYTHONPATH, or beside the settings file."""
-    if (path := settings_file()) and str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     try:
-        function = pkgutil.resolve_name(name)
+        function = import_named(name)
     except (Exception, SystemExit) as error:
         raise BadInput(
             f"Cannot import {name} ({type(error).__name__}: {error}). Write it as package.module:function, and "
@@ -22,6 +18,12 @@ def load_function(name: str) -> Callable[[dict[str, Any]], object]:
         ) from error
     if not callable(function):
         raise BadInput(f"{name} is not a function. Write it as package.module:function.")
+    if inspect.iscoroutinefunction(function):
+        raise BadInput(f"{name} is async. Write a plain function, which may call `asyncio.run`.")
+    try:
+        inspect.signature(function).bind({})
+    except (TypeError, ValueError):
+        raise BadInput(f"{name} should take one argument, the record.") from None
     return function  # type: ignore[no-any-return]
 
 

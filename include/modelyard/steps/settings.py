@@ -33,9 +33,11 @@ class Step(Typed):
     @model_validator(mode="after")
     def _function_or_image(self) -> Self:
         if self.function and (self.image or self.command or self.pod_template):
-            raise ValueError(f"{self.name} has a function, and an image's settings too. Keep one of the two.")
+            raise ValueError(
+                f"{self.name!r} has a function, and an image's settings too. Keep one of the two."
+            )
         if not self.function and not (self.image and self.command):
-            raise ValueError(f"{self.name} needs a function, or an image and a command.")
+            raise ValueError(f"{self.name!r} needs a function, or an image and a command.")
         return self
 
     @property

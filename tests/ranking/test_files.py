@@ -240,3 +240,19 @@ def test_what_a_library_wrote_reads_back(read, battles, delimiter):
     objects = [dict(zip(COLUMNS, battle, strict=True)) for battle in battles]
     for text in (table.getvalue(), json.dumps(objects), json.dumps(objects, indent=2)):
         assert read(text) == battles
+
+
+@pytest.mark.parametrize(
+    ("column", "grouping"),
+    [
+        *(
+            (name, 0)
+            for name in ("conversationId", "conv_id", "ConvID", "chat-id", "thread.id", "questionId")
+        ),
+        *((name, 1) for name in ("userId", "UserID", "username", "rater", "annotatorId", "WorkerId")),
+    ],
+)
+def test_the_usual_spellings_of_a_conversation_or_a_user_group_the_votes(tmp_path, column, grouping):
+    (tmp_path / "votes.csv").write_text(f"model_a,model_b,winner,{column}\na,b,tie,x\na,b,tie,y\nb,a,tie,x\n")
+    first, second, third = read_battles(tmp_path / "votes.csv").labels[:, grouping]
+    assert first == third != second

@@ -199,3 +199,99 @@ def test_a_dry_run_counts_and_stores_nothing(installation, tmp_path):
     done = modelyard("battles", "import", path, "--dry-run", "--json", env=environment_for(tmp_path))
     assert json.loads(done.stdout) == {"added": 300, "already_stored": 0}
     assert import_file(installation, path) == Imported(300, 0)
+
+
+def numbered(rows):
+    return [f"{row},{at}" for at, row in enumerate(rows)]
+
+
+ANCHORS = {
+    "tstamp": timed(LOG, 1),
+    "convId": [f"{row},c{at}" for at, row in enumerate(LOG)],
+    "n": numbered(LOG),
+}
+
+
+@pytest.mark.parametrize("column", ANCHORS)
+@pytest.mark.parametrize("side", ["idx", "row", "id"])
+@pytest.mark.parametrize("order", [sorted, reversed])
+def test_rows_that_were_numbered_again_do_not_count_twice(abcd, tmp_path, column, side, order):
+    header, log = f"model_a,model_b,winner,{column},{side}", ANCHORS[column]
+    import_file(abcd, sheet(tmp_path, numbered(log[:30]), header))
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, numbered(order(log[:60])), header))
+
+
+@pytest.mark.parametrize("side", ["exported_at", "export_date", "status"])
+def test_a_timed_log_adds_its_growth_whatever_happens_to_its_other_cells(abcd, tmp_path, side):
+    log, found = timed(LOG, 1), []
+    log.insert(30, log[29])  # The second export begins with another vote of the same second.
+    for day, size in enumerate((30, 60, 60, 90), 1):
+        rows = [f"{row},2025-04-0{day} 09:15:07" for row in log[:size]]
+        found.append(import_file(abcd, sheet(tmp_path, rows, f"{TIMED},{side}")))
+    assert found == [Imported(30, 0), Imported(30, 30), Imported(0, 60), Imported(30, 60)]
+
+
+@pytest.mark.parametrize(("column", "side"), [("convId", "exported_at"), ("n", "status"), ("tstamp", "user")])
+def test_the_same_results_with_another_cell_are_neither_added_nor_dropped(abcd, tmp_path, column, side):
+    header = f"model_a,model_b,winner,{column},{side}"
+    first, second = ([f"{row},{cell}" for row in ANCHORS[column][:30]] for cell in "xy")
+    import_file(abcd, sheet(tmp_path, first, header))
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, second, header))
+    assert import_file(abcd, sheet(tmp_path, second, header), as_new=True) == Imported(30, 0)
+
+
+@pytest.mark.parametrize("stored", [["model_a"], ["model_a", "tie"]])
+@pytest.mark.parametrize("day", ["2024-05-01", "2024-05-01 00:00:00", "2024-05-01T10:00+05:30", "1714521600"])
+def test_a_day_or_an_hour_does_not_tell_votes_apart(abcd, tmp_path, stored, day):
+    header = "model_a,model_b,winner,date"
+    import_file(abcd, sheet(tmp_path, [f"a,b,{winner},{day}" for winner in stored], header))
+    second = sheet(tmp_path, [f"a,b,model_b,{day}", f"a,b,model_a,{day}"], header)
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, second)
+    assert import_file(abcd, second, as_new=True) == Imported(2, 0)
+
+
+@pytest.mark.parametrize(("column", "cell"), [("time", "2024-05-01 10:37:12"), ("question_id", "q{}")])
+def test_a_second_run_with_the_same_time_or_questions_loses_no_vote(abcd, tmp_path, column, cell):
+    first, second = (
+        [f"a,b,{winner},{cell.format(at)}" for at, winner in enumerate(winners)]
+        for winners in (["model_a", "tie"], ["model_a", "model_b"])
+    )
+    header = f"model_a,model_b,winner,{column}"
+    import_file(abcd, sheet(tmp_path, first, header))
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, second, header))
+    assert import_file(abcd, sheet(tmp_path, second, header), as_new=True) == Imported(2, 0)
+
+
+@pytest.mark.parametrize(("column", "cell"), [("date", "2025-03-0{}"), ("conversation_id", "c{}")])
+def test_another_day_or_conversation_is_new(abcd, tmp_path, column, cell):
+    for number in (1, 2):
+        rows = [f"{row},{cell.format(number)}" for row in LOG]
+        assert import_file(abcd, sheet(tmp_path, rows, f"model_a,model_b,winner,{column}")) == Imported(
+            300, 0
+        )
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("a,b,tie,2025-03-02 10:37:12", "a,b,model_a,2025-03-02 10:37:12"),
+        ("a,b,tie,", "a,b,tie,2025-03-02 10:37:12"),
+        ('a,b,tie,"March 2, 2025 10:37"', "a,b,tie,2 Mar 2025 10:37"),
+    ],
+)
+def test_a_timed_row_that_was_edited_does_not_count_twice(abcd, tmp_path, before, after):
+    log = timed(LOG[:30], 1)
+    import_file(abcd, sheet(tmp_path, [*log, before], TIMED))
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, [after, *log], TIMED))
+
+
+def test_a_conversation_whose_date_changed_does_not_count_twice(abcd, tmp_path):
+    header = "model_a,model_b,winner,conversation_id,date"
+    import_file(abcd, sheet(tmp_path, ["a,b,tie,c1,2025-03-01"], header))
+    with pytest.raises(BadInput, match=UNCLEAR):
+        import_file(abcd, sheet(tmp_path, ["a,b,tie,c1,2025-03-02"], header))

@@ -363,7 +363,7 @@ battles = Table(
     Column("judge", Text),
     Column("at", Moment, nullable=False),
     # Digests. `ranking.battles.Battle` says of what.
-    *(Column(name, sa.BigInteger) for name in ("conversation", "voter", "layout", "details")),
+    *(Column(name, sa.BigInteger) for name in ("conversation", "voter", "layout", "details", "occasion")),
 )
 
 open_pairs = Table(

@@ -20,7 +20,7 @@ LOCK = "battles"
 VOTE_WITHIN = timedelta(hours=24)
 
 _BATCH = 10_000
-_INTERNAL = ("key", "conversation", "voter", "layout", "details")
+_INTERNAL = ("key", "conversation", "voter", "layout", "details", "occasion")
 
 
 class Source(StrEnum):
@@ -41,7 +41,8 @@ class Battle(NamedTuple):
     """These two are `labels.label` of the ids."""
     layout: int | None = None
     details: int | None = None
-    """These two know an imported row again that has no id. See `files.details`."""
+    occasion: int | None = None
+    """These three know an imported row again that has no id. See `files.details`."""
 
 
 def open_pair(

@@ -15,7 +15,15 @@ from modelyard.db.tables import battle_imports, battles, now
 from modelyard.errors import BadInput
 from modelyard.ranking.battles import LOCK, Battle, Source, batches, store
 from modelyard.ranking.files.reader import BattleFile
-from modelyard.ranking.repeats import EarlierFile, Mask, Repeats, Stored, find_repeats, repeats_without_ids
+from modelyard.ranking.repeats import (
+    EarlierFile,
+    Mask,
+    Repeats,
+    Rows,
+    Stored,
+    find_repeats,
+    repeats_without_ids,
+)
 from modelyard.ranking.settings import RatingSettings
 
 MAX_IMPORT = 1_000_000
@@ -71,7 +79,8 @@ def _battles(file: BattleFile, wanted: Mask) -> Iterator[Battle]:
     for row, at in zip(itertools.compress(file.rows(), wanted), np.flatnonzero(wanted), strict=True):
         conversation, voter = (None, None) if file.labels is None else file.labels[at].tolist()
         if file.keys is None:
-            yield Battle(*row, None, conversation or None, voter or None, file.layout, int(file.details[at]))
+            content = file.layout, int(file.details[at]), int(file.occasions.digests[at])
+            yield Battle(*row, None, conversation or None, voter or None, *content)
         else:
             yield Battle(
                 *row, f"{Source.IMPORT}:{bytes(file.keys[at]).hex()}", conversation or None, voter or None
@@ -107,12 +116,15 @@ def _known_by_id(connection: sa.Connection, file: BattleFile) -> Iterator[bool]:
 
 def _stored(connection: sa.Connection, file: BattleFile) -> Stored:
     kind_of = functools.lru_cache(maxsize=2**16)(file.kind_of)
-    query = sa.select(*_KIND, battles.c.details).where(battles.c.layout == file.layout)
+    digests = (
+        sa.func.coalesce(battles.c[name], 0) for name in ("details", "occasion", "conversation", "voter")
+    )
+    query = sa.select(*_KIND, *digests).where(battles.c.layout == file.layout)
     rows = connection.execute(query.execution_options(yield_per=10_000))
-    alike = np.fromiter(((kind_of(a, b, winner), details) for a, b, winner, details in rows), (np.int64, 2))
+    alike = np.fromiter(((kind_of(*row[:3]), *row[3:]) for row in rows), (np.int64, 5))
     others = sa.select(*_KIND).distinct().where(_IMPORTED, battles.c.layout.is_distinct_from(file.layout))
     other_kinds = np.fromiter(itertools.starmap(kind_of, connection.execute(others)), np.int64)
-    return Stored(alike[:, 0], alike[:, 1], other_kinds)
+    return Stored(Rows(*alike.T), other_kinds)
 
 
 def _imports_without_ids(connection: sa.Connection, file: BattleFile) -> dict[datetime, Counter[int]]:

@@ -1,25 +1,28 @@
 """Which battles of a file without ids are stored already, and where that cannot be told.
 
-Two models meet many times, so equal models and winner prove nothing. A battle is known by its whole row where that
-tells it from others, or by its place in a file that has only grown since it was imported.
+Two models meet many times, so equal models and winner prove nothing. A battle is stored if its whole row is, with a
+time of day or a conversation of its own, or if it is in a file that has only grown. It is new if its models, winner or
+occasion differ from every stored row's. Any other cell may change between exports, and so never makes a battle new.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from modelyard.ranking.files.details import NO_OCCASION
 from modelyard.ranking.files.reader import BattleFile
-from modelyard.ranking.ratings.tally import Integers
+from modelyard.ranking.ratings.tally import NO_CLUSTER, Integers, Outcome
 
 Mask = NDArray[np.bool_]
 
 SHORT_FILE = 20
 """Another file can begin with fewer battles than this by chance, so `--as-new` overrides such a match."""
 
-_DISTINCT_SHARE = 0.9  # Two votes may fall in one second. A column of days or of topics repeats far more.
 _ODD = 0x1E3779B97F4A7C15
 
 
@@ -31,13 +34,37 @@ class EarlierFile:
     """Whether a longer version of it has been imported."""
 
 
-@dataclass(frozen=True)
-class Stored:
+class Rows(NamedTuple):
     """Imported battles. A kind is a number for a model_a, model_b and winner, as in `BattleFile.kinds`."""
 
     kinds: Integers
     details: Integers
-    """These two are of the battles that came in the file's layout."""
+    occasions: Integers
+    conversations: Integers
+    voters: Integers
+
+    def where(self, wanted: Mask) -> "Rows":
+        return Rows(*(column[wanted] for column in self))
+
+    def whole(self) -> Integers:
+        return _combined(self.kinds, self.details)
+
+    def votes(self) -> Integers:
+        """All that stays the same when a row is exported again."""
+        return _combined(self.kinds, self.occasions, self.conversations, self.voters)
+
+    def results(self) -> Integers:
+        return _combined(self.kinds, self.occasions)
+
+    def meetings(self) -> Integers:
+        """The models and the occasion, whoever won."""
+        return _combined(self.kinds // len(Outcome), self.occasions)
+
+
+@dataclass(frozen=True)
+class Stored:
+    alike: Rows
+    """The battles that came in the file's layout."""
     other_kinds: Integers
     """The kinds that came in other layouts, whose details cannot be compared with the file's."""
 
@@ -53,29 +80,57 @@ class Repeats:
 def find_repeats(
     file: BattleFile, stored: Stored, earlier: Sequence[EarlierFile], *, as_new: bool
 ) -> Repeats:
-    kinds = file.kinds()
-    ours, theirs = file.details + kinds * _ODD, stored.details + stored.kinds * _ODD
-    equal, in_other_layout = _matched(ours, theirs), np.isin(kinds, stored.other_kinds)
+    labels = np.full((len(file), 2), NO_CLUSTER) if file.labels is None else file.labels
+    ours, theirs = Rows(file.kinds(), file.details, file.occasions.digests, *labels.T), stored.alike
+    timed = file.occasions.timed
+    in_conversation = ~timed & (ours.conversations != NO_CLUSTER)
+    equal, in_other_layout = _matched(ours.whole(), theirs.whole()), np.isin(ours.kinds, stored.other_kinds)
 
     start = _longest_start(file, earlier)
     # The same results at other times, or in other conversations, are other battles.
-    if start and not (equal | in_other_layout)[: start.battles].any():
+    same_vote = timed & _matched(ours.votes(), theirs.votes())
+    if start and not (equal | same_vote | in_other_layout)[: start.battles].all():
         start = None
     if start and as_new and start.battles < min(SHORT_FILE, len(file)):
         start = None
-    known = np.arange(len(file)) < (start.battles if start else 0)
+    in_start = np.arange(len(file)) < (start.battles if start else 0)
 
-    if _rows_are_distinct(file, ours, theirs):
-        # A row whose time or number is stored for another battle: it was corrected, or the numbers start again.
-        changed = ~known & ~equal & _is_single(file.details) & _is_in_once(file.details, stored.details)
-        if changed.any() and (equal & ~known).any():
-            return Repeats(known, int((~known & (equal | changed)).sum()), start)
-        known, unclear = known | equal, in_other_layout
-    else:
-        unclear = np.isin(ours, theirs) | in_other_layout
+    # The rest of the file is compared with the stored rows that its start does not account for.
+    theirs = theirs.where(~_matched(theirs.votes(), ours.votes()[in_start]))
+    equal[~in_start] = _matched(ours.whole()[~in_start], theirs.whole())
+    absent = theirs.where(~_matched(theirs.whole(), ours.whole()[~in_start]))
+    edited = ~in_start & _may_be_edited(ours, absent, timed)
+
+    known = in_start | (timed & equal & ~edited)
+    if _conversations_name_votes(ours.where(in_conversation), theirs, absent):
+        known |= in_conversation & equal
+    unclear = equal | edited
     if start and _has_only_grown(file, start, earlier):
-        return Repeats(known, 0, start)
+        unclear &= timed | in_conversation
+    else:
+        unclear |= in_other_layout
     return Repeats(known, int((unclear & ~known).sum()), start)
+
+
+def _may_be_edited(ours: Rows, absent: Rows, timed: Mask) -> Mask:
+    """Which rows may be one of the `absent`: the stored rows that the file does not have as they were."""
+    corrected = np.isin(ours.meetings(), absent.meetings()) | np.isin(ours.details, absent.details)
+    redated = np.isin(
+        _combined(ours.kinds, ours.conversations), _combined(absent.kinds, absent.conversations)
+    )
+    return np.asarray(
+        np.isin(ours.results(), absent.results())
+        | np.where(timed, corrected, redated & (ours.conversations != NO_CLUSTER))
+        | np.isin(ours.kinds, absent.kinds[absent.occasions == NO_OCCASION])
+        | (np.isin(ours.kinds, absent.kinds) & (ours.occasions == NO_OCCASION))
+    )
+
+
+def _conversations_name_votes(ours: Rows, theirs: Rows, absent: Rows) -> bool:
+    """Not once a conversation is seen to be used again, as in a second run over the same questions."""
+    sides = ours.details, theirs.details[theirs.conversations != NO_CLUSTER]
+    repeated = any(len(np.unique(details)) < len(details) for details in sides)
+    return not repeated and not np.isin(ours.occasions, absent.occasions).any()
 
 
 def repeats_without_ids(
@@ -112,11 +167,8 @@ def _has_only_grown(file: BattleFile, start: EarlierFile, earlier: Sequence[Earl
     return not start.continued and not _longest_start(rest, others)
 
 
-def _rows_are_distinct(file: BattleFile, ours: Integers, theirs: Integers) -> bool:
-    """Whether an equal row is the same battle, and not another one with the same result."""
-    if file.names_an_event:
-        return all(len(np.unique(rows)) >= _DISTINCT_SHARE * len(rows) for rows in (ours, theirs))
-    return len(file) >= SHORT_FILE and bool(_is_single(file.details).all())
+def _combined(*columns: Integers) -> Integers:
+    return functools.reduce(lambda so_far, column: so_far * _ODD + column, columns)
 
 
 def _matched(ours: Integers, theirs: Integers) -> Mask:
@@ -125,14 +177,6 @@ def _matched(ours: Integers, theirs: Integers) -> Mask:
     earlier_copies = np.empty_like(order)
     earlier_copies[order] = np.arange(len(ours)) - np.searchsorted(ours[order], ours[order])
     return earlier_copies < _copies(ours, theirs)
-
-
-def _is_single(values: Integers) -> Mask:
-    return _is_in_once(values, values)
-
-
-def _is_in_once(values: Integers, among: Integers) -> Mask:
-    return np.asarray(_copies(values, among) == 1)
 
 
 def _copies(values: Integers, among: Integers) -> Integers:

@@ -10,9 +10,25 @@ COLUMNS = (*MODELS, "winner")
 ID_COLUMN = "battle_id"
 FLAGS = ("winner_model_a", "winner_model_b", "winner_tie")
 """These may stand in for `winner`: one of them is 1, and the others are 0."""
-CONVERSATION = ("conversation_id", "question_id", "prompt_id", "evaluation_session_id", "session_id")
-USER = ("user_id", "user", "judge", "judge_hash", "voter", "voter_id", "annotator", "annotator_id")
+CONVERSATION = (
+    *("conversation_id", "conv_id", "convo_id", "chat_id", "thread_id", "dialogue_id", "dialog_id"),
+    *("question_id", "qid", "prompt_id", "evaluation_session_id", "session_id", "session"),
+)
+USER = (
+    *("user_id", "user", "user_name", "user_hash"),
+    *(
+        person + ending
+        for person in ("judge", "voter", "annotator", "rater", "labeler", "labeller", "reviewer", "worker")
+        for ending in ("", "_hash", "_id", "_name")
+    ),
+)
+TIME = (
+    *("tstamp", "timestamp", "voted_at", "vote_time", "created_at", "submitted_at", "created"),
+    *("date_time", "ts", "time", "vote_date", "date", "day"),
+)
+"""When the vote was cast. Other times, such as `exported_at`, may change from one export to the next."""
 
+_SEPARATORS = re.compile(r"[\W_]+")
 _ROW_NUMBER = ("", "#", "index", "unnamed:_0", "_index_level_0_")  # Sorting changes it.
 _SET = re.compile(r"true|1(?:[.,]0+)?(?:e\+0+)?")
 _CLEAR = re.compile(r"|false|0(?:[.,]0+)?(?:e\+0+)?")
@@ -26,14 +42,20 @@ class Columns:
         self.model_a, self.model_b, self.winner, self.battle_id = (
             self._first(name) for name in (*COLUMNS, ID_COLUMN)
         )
-        self.conversation, self.user = self._first(*CONVERSATION), self._first(*USER)
+        self.conversation, self.user, self.time = map(self._however_spelt, (CONVERSATION, USER, TIME))
         has_flags = self.winner is None and {*FLAGS[:2]} <= {*names}
         self.flags = {name: names.index(name) for name in FLAGS if has_flags and name in names}
         used = (*COLUMNS, ID_COLUMN, *self.flags, *_ROW_NUMBER)
         self.others = sorted((name, at) for at, name in enumerate(names) if name not in used)
 
-    def _first(self, *wanted: str) -> int | None:
-        return next((self.names.index(name) for name in wanted if name in self.names), None)
+    def _first(self, name: str) -> int | None:
+        return self.names.index(name) if name in self.names else None
+
+    def _however_spelt(self, wanted: Sequence[str]) -> int | None:
+        """The first of `wanted` that is there. `userId`, `User ID` and `user.id` are all `user_id`."""
+        names = [_SEPARATORS.sub("", name) for name in self.names]
+        joined = (name.replace("_", "") for name in wanted)
+        return next((names.index(name) for name in joined if name in names), None)
 
     def flagged_winner(self, values: Sequence[object]) -> str:
         """Empty unless exactly one flag is set, and the others are clear."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from modelyard.errors import BadInput
 from modelyard.ranking.files.cells import Coder, Table, key_of
-from modelyard.ranking.files.details import Details
+from modelyard.ranking.files.details import Details, Occasions
 from modelyard.ranking.files.rows import Row, read_rows
 from modelyard.ranking.labels import label, plain_id
 from modelyard.ranking.ratings.tally import NO_CLUSTER, Integers, Outcome, Tally, tally
@@ -36,9 +36,9 @@ class BattleFile:
     labels: Integers | None
     """Each battle's conversation and user, if the file names any."""
     details: Integers
-    """A digest of each row's other cells. It and the next two are worked out only for an import."""
+    """A digest of each row's other cells. It and the next two serve only an import without ids."""
     layout: int
-    names_an_event: bool
+    occasions: Occasions
 
     def __len__(self) -> int:
         return len(self.table)
@@ -123,7 +123,7 @@ def _collect(rows: Iterator[Row], known: Collection[str] | None, details: Detail
         labels=np.frombuffer(labels, np.int64).reshape(-1, 2) if labels else None,
         details=np.frombuffer(digests, np.int64) if digests else np.broadcast_to(np.int64(0), count),
         layout=details.layout,
-        names_an_event=details.name_an_event,
+        occasions=details.occasions(count),
     )
     return _without_repeated_ids(file, np.frombuffer(keys, "V16"), key_lines) if keys else file
 

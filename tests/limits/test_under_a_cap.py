@@ -71,9 +71,9 @@ def test_a_size_limit_is_exact_and_a_huge_or_endless_file_is_not_read(
     path = file(start.ljust(limit + 1))
     assert refused(capped(reader, path), cause)
     os.truncate(path, 8 * GIB)
+    assert refused(capped(reader, path), cause)
     if reader is battles:  # Decoded as it is read, so the zeros are noticed before the line's length.
         cause = "not plain text"
-    assert refused(capped(reader, path), cause)
     assert refused(capped(reader, Path("/dev/zero")), cause)
 
 

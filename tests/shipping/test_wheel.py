@@ -57,7 +57,7 @@ def test_a_git_url_gives_the_same_files_as_the_wheel(wheel, tmp_path):
         assert sorted(from_git.namelist()) == sorted(built.namelist())
 
 
-def test_the_carried_example_takes_the_whole_road(install, tmp_path):
+def test_the_carried_example_runs_through_the_pipeline(install, tmp_path):
     local = install("local")
     settings = environment_for(tmp_path)["MODELYARD_SETTINGS"]
     local.run("modelyard", "examples", home=tmp_path)

@@ -19,9 +19,9 @@ def take_in(
     if known := submissions.find_by_intake_key(installation.database, intake_key):
         return known
     settings, platform = installation.settings, installation.platform
-    submission = admit(given, settings)
     # Not part of `admit`, so that `validate` and `render` work before an installation is set up.
-    platform.check_settings(submission.targets)
+    platform.check_settings(given.targets or settings.default_targets)
+    submission = admit(given, settings)
     submission, pins = pin(settings, installation.connections, submission)
     params = submission.generation_params
     placements = [

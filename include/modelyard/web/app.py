@@ -27,6 +27,7 @@ from modelyard.web import (
 )
 from modelyard.web.access import refuse_cross_site_changes
 from modelyard.web.pages import costs as cost_pages
+from modelyard.web.pages import leaderboard as leaderboard_pages
 from modelyard.web.pages import releases as release_pages
 from modelyard.web.pages import routes as pages
 
@@ -44,6 +45,7 @@ ROUTERS = (
     ab_tests.router,
     costs.router,
     pages.router,
+    leaderboard_pages.router,
     release_pages.router,
     cost_pages.router,
 )

@@ -48,7 +48,7 @@ def test_a_page_shows_users_text_as_text_and_finds_its_assets_under_any_prefix(i
     assert "<b id=" not in page.text
     assert "frame-ancestors 'self'" in page.headers["content-security-policy"]
     assets = re.findall(r'(?:src|stylesheet" href)="(.*?)"', page.text)
-    assert [http.get(urljoin(str(page.url), each)).status_code for each in assets] == [200] * 4
+    assert [http.get(urljoin(str(page.url), each)).status_code for each in assets] == [200] * 8
 
 
 def test_markup_is_still_there_to_read(http, models):

@@ -1,31 +1,26 @@
 """The pages' addresses."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Query, Request, Response
+from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
-from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
 from modelyard.lifecycle import blends
 from modelyard.lifecycle.minimum import open_to_users
-from modelyard.measure.benchmarks.scores import side_by_side
 from modelyard.measure.evaluation import evaluations
 from modelyard.orchestration.rights import FOR_SUBMITTERS
 from modelyard.ranking import feedback
-from modelyard.ranking.leaderboard import RANKING_GROUPS, leaderboard, rating_groups
 from modelyard.submissions import ids
 from modelyard.submissions.blend import Blend
 from modelyard.submissions.intake.admission import admit
-from modelyard.submissions.records import count_records, get_record, shown_record
+from modelyard.submissions.records import get_record, shown_record
 from modelyard.submissions.schema import parse_submission
-from modelyard.submissions.status import Status
+from modelyard.typed import one_of
 from modelyard.web.dependencies import Offset
 from modelyard.web.evaluations import EvaluationId
-from modelyard.web.leaderboard import PageQuery
-from modelyard.web.pages import comparison, form, plots, submission
+from modelyard.web.pages import form, submission
 from modelyard.web.pages.rendering import ASSETS
 from modelyard.web.pages.responses import PageRoute, page
 
@@ -33,33 +28,7 @@ router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 _MAX_CHOICES = 200
 _COMMENTS = 20
-
-
-class Filters(PageQuery):
-    def link(self, **changes: Any) -> str:
-        """A change starts again from the first page, unless it is a change of page."""
-        changed = self.model_copy(update={"offset": 0} | changes)
-        return f"?{urlencode(changed.model_dump(mode='json', exclude_defaults=True), doseq=True)}"
-
-
-@router.get("/")
-def show_leaderboard(
-    request: Request, installation: CurrentInstallation, filters: Annotated[Filters, Query()]
-) -> Response:
-    board = leaderboard(installation.database, filters)
-    if not board.total and not count_records(installation.database):
-        return page(request, "welcome")
-    return page(
-        request,
-        "leaderboard",
-        board=board,
-        benchmarks=side_by_side([entry.benchmark_scores for entry in board.submissions]),
-        filters=filters,
-        statuses=list(Status),
-        ranking_groups=RANKING_GROUPS,
-        plot=plots.rating_against_throughput(board.submissions),
-        latency_target=installation.settings.latency_target,
-    )
+_ASSET_NAMES = sorted(path.name for path in ASSETS.iterdir())
 
 
 @router.get("/submissions/{submission_id}")
@@ -93,16 +62,6 @@ def show_dag(request: Request, dag_id: str) -> Response:
     return page(
         request, "error", title="Not a submission", message=f"{dag_id} is not one of Modelyard's DAGs."
     )
-
-
-@router.get("/compare")
-def compare(request: Request, installation: CurrentInstallation) -> Response:
-    chosen = list(dict.fromkeys(request.query_params.getlist("id")))
-    if not 2 <= len(chosen) <= comparison.MAX_COMPARED:
-        raise BadInput(f"Tick 2 to {comparison.MAX_COMPARED} submissions on the leaderboard to compare them.")
-    records = [get_record(installation.database, possible_id(each)) for each in chosen]
-    groups = rating_groups(installation.database, chosen)
-    return page(request, "compare", groups=groups, **comparison.describe(records))
 
 
 @router.get("/chat")
@@ -150,5 +109,5 @@ def check_form(installation: CurrentInstallation, given: Annotated[dict[str, Any
 
 
 @router.get("/assets/{name}")
-def asset(name: Literal["pages.css", "theme.js", "pages.js", "talk.js", "icon.svg"]) -> Response:
+def asset(name: Annotated[str, one_of(_ASSET_NAMES)]) -> Response:
     return FileResponse(ASSETS / name, headers={"Cache-Control": "private, max-age=3600"})

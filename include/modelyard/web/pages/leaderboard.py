@@ -1,0 +1,55 @@
+"""The leaderboard's page, and Compare."""
+
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+
+from modelyard.errors import BadInput
+from modelyard.gateway.routes import CurrentInstallation, possible_id
+from modelyard.measure.benchmarks.scores import side_by_side
+from modelyard.ranking.leaderboard import RANKING_GROUPS, leaderboard, rating_groups
+from modelyard.submissions.records import count_records, get_record
+from modelyard.submissions.status import Status
+from modelyard.web.leaderboard import PageQuery
+from modelyard.web.pages import comparison, plots
+from modelyard.web.pages.responses import PageRoute, page
+
+router = APIRouter(route_class=PageRoute, include_in_schema=False)
+
+
+class Filters(PageQuery):
+    def link(self, **changes: Any) -> str:
+        """A change starts again from the first page, unless it is a change of page."""
+        changed = self.model_copy(update={"offset": 0} | changes)
+        return f"?{urlencode(changed.model_dump(mode='json', exclude_defaults=True), doseq=True)}"
+
+
+@router.get("/")
+def show_leaderboard(
+    request: Request, installation: CurrentInstallation, filters: Annotated[Filters, Query()]
+) -> Response:
+    board = leaderboard(installation.database, filters)
+    if not board.total and not count_records(installation.database):
+        return page(request, "welcome")
+    return page(
+        request,
+        "leaderboard",
+        board=board,
+        benchmarks=side_by_side([entry.benchmark_scores for entry in board.submissions]),
+        filters=filters,
+        statuses=list(Status),
+        ranking_groups=RANKING_GROUPS,
+        plot=plots.rating_against_throughput(board.submissions),
+        latency_target=installation.settings.latency_target,
+    )
+
+
+@router.get("/compare")
+def compare(request: Request, installation: CurrentInstallation) -> Response:
+    chosen = list(dict.fromkeys(request.query_params.getlist("id")))
+    if not 2 <= len(chosen) <= comparison.MAX_COMPARED:
+        raise BadInput(f"Tick 2 to {comparison.MAX_COMPARED} submissions on the leaderboard to compare them.")
+    records = [get_record(installation.database, possible_id(each)) for each in chosen]
+    groups = rating_groups(installation.database, chosen)
+    return page(request, "compare", groups=groups, **comparison.describe(records))

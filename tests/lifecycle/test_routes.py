@@ -23,6 +23,9 @@ class RecordedRuns:
         if self.paused:
             raise WrongStatus(f"{dag_id} is paused.")
 
+    def is_paused(self, dag_id):
+        return self.paused
+
     def under_way(self, request):
         return next((each.run for each in self.requests if each.work == request.work), None)
 

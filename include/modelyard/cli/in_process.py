@@ -35,6 +35,9 @@ class _DeferredRuns:
     def require(self, dag_id: str) -> None:
         pass
 
+    def is_paused(self, dag_id: str) -> bool:
+        return False
+
     def under_way(self, request: RunRequest) -> Run | None:
         return None
 

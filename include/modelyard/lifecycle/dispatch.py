@@ -11,27 +11,19 @@ from modelyard.installation import Installation
 from modelyard.lifecycle import ab_tests, names, operations, rollbacks, stopping
 from modelyard.lifecycle.ab_tests import EndedAbTest
 from modelyard.lifecycle.operations import Outcome, RunRequest
-from modelyard.lifecycle.protections import ends_by_hand
 from modelyard.lifecycle.requests import OPERATE_DAG, Action, Promotion, check_name
 from modelyard.settings.schema import Settings
-from modelyard.submissions.record import OperationResult, Record, RunId
+from modelyard.submissions.record import OperationResult, RunId
 from modelyard.submissions.records import shown_record
 from modelyard.submissions.status import Status
 from modelyard.submissions.submissions import Run
-
-ACTIONS = {
-    Status.PENDING: ("cancel",),
-    Status.DEPLOYED: ("protect", "deactivate", "teardown"),
-    Status.PROTECTED: ("unprotect",),
-    Status.INACTIVE: ("redeploy", "teardown"),
-    Status.FAILED: ("redeploy", "teardown"),
-    Status.TORNDOWN: (),
-}
 
 
 class Runs(Protocol):
     def require(self, dag_id: str) -> None:
         """Raise unless the DAG can run, so that no status changes without the work that follows from it."""
+
+    def is_paused(self, dag_id: str) -> bool: ...
 
     def under_way(self, request: RunRequest) -> Run | None:
         """A run that is already doing the same work."""
@@ -40,13 +32,6 @@ class Runs(Protocol):
         """False for a run of a throwaway Airflow, which cannot be followed."""
 
     def start(self, request: RunRequest) -> None: ...
-
-
-def available_actions(record: Record) -> tuple[str, ...]:
-    """Unprotect is left out where it would end nothing: names and A/B tests have their own commands."""
-    found = record.protections
-    only_others = found and not any(ends_by_hand(each.holder, each.until) for each in found)
-    return () if record.status == Status.PROTECTED and only_others else ACTIONS[Status(record.status)]
 
 
 def operate(

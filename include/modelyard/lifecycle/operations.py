@@ -24,7 +24,10 @@ from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, loc
 from modelyard.submissions.submissions import Run
 from modelyard.typed import parse
 
-_STOPS = {
+REDEPLOYS_FROM = {Status.INACTIVE, Status.FAILED}
+SCALES_FROM = set(Status) - {Status.TORNDOWN}
+ADDS_TARGET_FROM = {*SERVING, Status.INACTIVE}
+STOPS = {
     Action.CANCEL: (Status.FAILED, "Cancelled."),
     Action.DEACTIVATE: (Status.INACTIVE, "Deactivated by hand."),
     Action.TEARDOWN: (Status.TORNDOWN, "Torn down by hand."),
@@ -94,7 +97,7 @@ def new_run(
 
 
 def _stop(database: Database, action: Action, submission_id: str) -> bool:
-    new, reason = _STOPS[action]
+    new, reason = STOPS[action]
     with database.write(lock=submission_id) as connection:
         old = lock_status(connection, submission_id)
         status = stopping.mark(connection, submission_id, new, reason)
@@ -137,7 +140,7 @@ def _redeploy(installation: Installation, submission_id: str, run: Run | None) -
             return Outcome(
                 submission_id, changed=False, earlier=owner if owner.dag_id == OPERATE_DAG else None
             )
-        if status == Status.TORNDOWN:
+        if status not in REDEPLOYS_FROM:
             raise _refusal(Action.REDEPLOY, submission_id, status)
         make_pending(
             connection, submission_id, "Redeployed by hand.", run or work.run, installation.settings.steps
@@ -149,7 +152,7 @@ def _scale(installation: Installation, submission_id: str, replicas: int) -> Out
     """A model that does not serve gets them when it is deployed. Asking again tries again."""
     database = installation.database
     stored = submissions.load_model(database, submission_id)
-    if stored.status == Status.TORNDOWN:
+    if stored.status not in SCALES_FROM:
         raise _refusal(Action.SCALE, submission_id, stored.status)
     installation.platform.check_model(stored.pins, stored.generation_params, replicas)
     changed = gpu_queue.set_replicas(database, submission_id, replicas, installation.settings)
@@ -166,7 +169,7 @@ def _add_target(database: Database, settings: Settings, submission_id: str, targ
     measured = (submission_id, target) in profiles.last_profiled(database)
     if stored.status != Status.TORNDOWN and (measured or target == stored.targets[0]):
         return Outcome(submission_id, changed=False)
-    if stored.status not in {*SERVING, Status.INACTIVE}:
+    if stored.status not in ADDS_TARGET_FROM:
         raise _refusal(Action.ADD_TARGET, submission_id, stored.status)
     if new:
         params = stored.generation_params

@@ -49,6 +49,11 @@ class WrongStatus(Conflict):
     """The submission's status does not allow what was asked."""
 
 
+def protection_prevents(old: Status, new: Status) -> bool:
+    """Protections outlast `modelyard down`: they keep the files, and hold again after a redeploy."""
+    return new == Status.TORNDOWN or (old, new) == (Status.PROTECTED, Status.DEPLOYED)
+
+
 def lock_status(connection: sa.Connection, submission_id: str) -> Status:
     """Read the status, and keep it and the protections from changing until the transaction ends."""
     query = sa.select(submissions.c.status).filter_by(submission_id=submission_id)
@@ -82,9 +87,8 @@ def change_status(
     if new not in MAY_BECOME[old]:
         others = " or ".join(sorted(MAY_BECOME[old])) or "nothing else"
         raise WrongStatus(f"{submission_id} is {old}, which may become {others}, but not {new}.")
-    # Protections outlast `modelyard down`: they keep the files, and hold again after a redeploy.
     protection = within.scalar(sa.select(protections.c.reason).filter_by(submission_id=submission_id))
-    if protection and (new == Status.TORNDOWN or (old, new) == (Status.PROTECTED, Status.DEPLOYED)):
+    if protection and protection_prevents(old, new):
         return old
     at = now()
     place_in_queue = ("gpus_asked_at", "gpus_granted_at", "gpus_held_by", "shared_service")

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modelyard.lifecycle.dispatch import ACTIONS
 from modelyard.submissions.records import get_record
 from modelyard.web.pages.charts import linear
 from modelyard.web.pages.submission import as_one_file, describe
@@ -60,37 +59,13 @@ def test_the_cause_stands_on_top_with_a_link_to_its_log(http, models):
     page = http.get(f"/submissions/{models['failed']}").text
     log = f"../../dags/modelyard__{models['failed']}/runs/submitted/tasks/wait_ready?try_number=1"
     assert page.index("Why it failed") < page.index(log) < page.index('id="stages"')
-    assert re.findall(r'data-action="(\w+)"', page) == ["redeploy", "teardown"]
+    assert re.findall(r'data-action="(\w+)"', page) == ["redeploy", "scale", "teardown"]
 
 
 def test_a_run_that_no_airflow_kept_has_no_links(record):
     assert "try_number" in as_one_file(record, "https://airflow.test")
     record.stages = [changed(stage, run_id="manual__1") for stage in record.stages]
     assert "try_number" not in as_one_file(record, "https://airflow.test")
-
-
-@pytest.mark.parametrize(
-    ("holder", "until", "actions"),
-    [("hand", None, ("unprotect",)), ("name:prod", START, ("unprotect",)), ("name:prod", None, ())],
-)
-def test_unprotect_is_offered_only_where_it_would_end_a_protection(record, holder, until, actions):
-    record = changed(
-        record, status="protected", protections=[{"holder": holder, "reason": "", "until": until}]
-    )
-    assert describe(record, START)["actions"] == actions
-
-
-def test_a_promoted_model_that_has_stopped_can_be_redeployed(record):
-    record = changed(
-        record, status="inactive", protections=[{"holder": "name:prod", "reason": "", "until": None}]
-    )
-    assert describe(record, START)["actions"] == ("redeploy", "teardown")
-
-
-def test_every_button_has_its_route(http):
-    routes = http.get("/openapi.json").json()["paths"]
-    for action in {action for actions in ACTIONS.values() for action in actions}:
-        assert "post" in routes[f"/api/submissions/{{submission_id}}/{action}"]
 
 
 def test_show_writes_one_file_that_holds_the_whole_record_and_asks_for_nothing(

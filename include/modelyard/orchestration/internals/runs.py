@@ -25,6 +25,10 @@ class AirflowRuns:
             if dag.is_paused:
                 raise WrongStatus(f"{dag_id} is paused. Unpause it, and ask again.")
 
+    def is_paused(self, dag_id: str) -> bool:
+        with create_session(scoped=False) as session:
+            return bool(session.scalar(select(DagModel.is_paused).filter_by(dag_id=dag_id)))
+
     def under_way(self, request: RunRequest) -> Run | None:
         query = select(DagRun.run_id).where(
             DagRun.dag_id == request.run.dag_id,

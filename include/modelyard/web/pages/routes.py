@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import FileResponse, RedirectResponse
 
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId, possible_id
-from modelyard.lifecycle import blends
+from modelyard.lifecycle import blends, offers
 from modelyard.lifecycle.minimum import open_to_users
 from modelyard.measure.evaluation import evaluations
 from modelyard.orchestration.rights import FOR_SUBMITTERS
@@ -43,7 +43,10 @@ def show_submission(
         installation.database, submission_id, limit=_COMMENTS, offset=comments_offset
     )
     return page(
-        request, "submission", **submission.describe(record, datetime.now(UTC), comments, comments_offset)
+        request,
+        "submission",
+        actions=offers.operations(installation.database, installation.settings, record),
+        **submission.describe(record, datetime.now(UTC), comments, comments_offset),
     )
 
 

@@ -4,7 +4,6 @@ import functools
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from modelyard.lifecycle.dispatch import available_actions
 from modelyard.ranking.votes import CommentPage
 from modelyard.submissions.history import changes
 from modelyard.submissions.record import Record
@@ -26,7 +25,6 @@ def describe(
         "changes": changes(record),
         "comments": comments,
         "comments_offset": comments_offset,
-        "actions": available_actions(record),
         "is_running": is_running(record, now),
         "log_path": functools.partial(log_path, record),
         "curves": plots.curves(record.newest_profiles),

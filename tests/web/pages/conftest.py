@@ -1,11 +1,16 @@
 import pytest
 from fastapi.testclient import TestClient
+from playwright.sync_api import expect, sync_playwright
 
 from modelyard.web.app import create_app
+from tests.lifecycle.scenario import Scenario
 from tests.support.battles import import_and_rate
 from tests.support.installations import quick_installation
 from tests.support.records import add_profile, add_score, failed, measured, profile_at
+from tests.support.servers import program
+from tests.web.pages.server import Server
 
+WAIT_MS = 20_000
 MARKUP = '"><b id="theirs">{{ 7 * 7 }}'
 
 
@@ -30,3 +35,46 @@ def models(installation):
 @pytest.fixture(scope="package")
 def http(installation, models):
     return TestClient(create_app(lambda: None, lambda: installation), headers={"Accept": "text/html"})
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture(scope="package")
+def running_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def server(running_server, installation, models):
+    """It serves `models`, which no test may change, until a test sets `server.installation`."""
+    running_server.reset(installation)
+    return running_server
+
+
+@pytest.fixture(scope="package")
+def changing_scenario(tmp_path_factory):
+    return Scenario(quick_installation(tmp_path_factory.mktemp("browser")))
+
+
+@pytest.fixture
+def scenario(server, changing_scenario):
+    """Has the server show an installation that tests may change. Each makes its own submissions."""
+    server.installation = changing_scenario.installation
+    return changing_scenario
+
+
+@pytest.fixture
+def page(browser, server):
+    """A tab with no history. An error in a script fails the test. Mark its users `servers`."""
+    expect.set_options(timeout=WAIT_MS)
+    with browser.new_context(base_url=server.url, has_touch=True) as context:
+        context.set_default_timeout(WAIT_MS)
+        errors = []
+        context.on("weberror", lambda each: errors.append(each.error))
+        yield context.new_page()
+    assert errors == []

@@ -1,41 +1,11 @@
-"""The buttons of the pages for names and keys, which need no Airflow."""
-
-import socket
-import threading
+"""The buttons of the pages for names and keys."""
 
 import pytest
-import uvicorn
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from modelyard.traffic import keys
-from modelyard.web.app import create_app
-from tests.lifecycle.scenario import Scenario
-from tests.support.installations import quick_installation
-from tests.support.servers import program
 
 pytestmark = pytest.mark.servers
-
-
-@pytest.fixture(scope="module")
-def scenario(tmp_path_factory):
-    return Scenario(quick_installation(tmp_path_factory.mktemp("browser")))
-
-
-@pytest.fixture(scope="module")
-def page(scenario):
-    app, errors = create_app(lambda: "kim", lambda: scenario.installation), []
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener, sync_playwright() as playwright:
-        (thread := threading.Thread(target=server.run, args=([listener],), daemon=True)).start()
-        browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page = browser.new_page(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}")
-        page.on("pageerror", errors.append)
-        expect.set_options(timeout=60_000)
-        yield page
-        browser.close()
-        server.should_exit = True
-        thread.join()
-    assert errors == []
 
 
 def press(page, button, then, **fields):

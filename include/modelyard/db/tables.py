@@ -79,7 +79,7 @@ submissions = Table(
     Column("max_input_tokens", Integer),
     Column("max_output_tokens", Integer),
     Column("serving", Text),
-    Column("replicas", Integer),  # Null for its pool's number.
+    Column("replicas", Integer),  # Null for `default_replicas`.
     # Pinned at intake.
     Column("revision", Text),
     Column("base_repo", Text),
@@ -96,6 +96,8 @@ submissions = Table(
     Column("dag_id", Text, nullable=False),
     Column("run_id", Text, nullable=False),
     Column("claimed_at", Moment),  # When that run took it over from another.
+    Column("intake_run_id", Text),  # The run of `modelyard_submit` that is to trigger its first run.
+    Column("called_off_at", Moment),  # When it was last stopped. Runs from before do no more work on it.
     # Measured.
     Column("gpu_counts", Json),
     Column("latencies", Json),
@@ -130,6 +132,7 @@ submissions = Table(
     # Its place in the queue for a capped pool. All are forgotten when it stops being live.
     Column("gpus_asked_at", Moment),
     Column("gpus_granted_at", Moment),
+    Column("default_replicas", Integer),  # Its pool's number at that time.
     Column("shared_service", Json),  # The one in which its turn has given it room.
     Column("gpus_held_by", Json),  # While it waits: the services that hold them.
 )

@@ -2,14 +2,11 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
-import threading
 from unittest import mock
 
 import pytest
-import uvicorn
 from fastapi import FastAPI
 from typer.testing import CliRunner
 
@@ -21,6 +18,7 @@ from modelyard.orchestration.rest_client import Airflow
 from modelyard.submissions.status import Status, change_status
 from modelyard.web import battles
 from modelyard.web.app import PREFIX, create_app
+from tests.support.asgi import serving
 from tests.support.battles import battles_file, import_and_rate
 from tests.support.deployed import deployed
 from tests.support.installations import environment_for, quick_installation, submitted
@@ -44,13 +42,8 @@ def models(installation):
 def url(installation):
     root = FastAPI()
     root.mount(PREFIX, create_app(lambda: None, lambda: installation, mock.Mock(Runs)))
-    server = uvicorn.Server(uvicorn.Config(root, log_config=None, ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        thread.join()
+    with serving(root) as url:
+        yield url
 
 
 def run(*arguments, **variables):

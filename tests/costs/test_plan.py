@@ -11,7 +11,7 @@ from modelyard.web.app import create_app
 from tests.support.installations import environment_for, quick_installation
 from tests.support.records import changed, measured
 
-POOLS = {"l40s": {"price_per_gpu_hour": 1}, "mi300x": {"price_per_gpu_hour": 4}}
+POOLS = {"l40s": {"price_per_gpu_hour": 1}, "mi300x": {"price_per_gpu_hour": 4}, "h100": {"replicas": 2}}
 
 
 @pytest.fixture(scope="module")
@@ -46,13 +46,13 @@ def test_the_cheapest_comes_first_and_the_uncertainty_is_carried_through(plan_fo
     assert (fast.replicas_interval, fast.monthly_cost_interval) == ((16, 17), (16 * 4 * 730, 17 * 4 * 730))
 
 
-def test_a_pool_without_a_profile_names_the_command_that_measures_it(plan_for, installation, record):
-    commands = [
-        f"modelyard add-target {record.submission_id} {pool}" for pool in ("a100", "h100", "h200", "l4")
-    ]
-    assert [gap.command for gap in plan_for().gaps] == commands
+def test_a_pool_in_use_without_a_profile_names_the_command_that_measures_it(plan_for, installation, record):
+    commands = [f"modelyard add-target {record.submission_id} {pool}" for pool in ("a100", "h100")]
+    assert [gap.command for gap in plan_for().gaps] == commands[1:]
+    gaps = plan(record, Load(rate=1), installation.settings, profiled_on=["a100", "cpu"]).gaps
+    assert [gap.command for gap in gaps] == commands
     gaps = plan(changed(record, status="torndown"), Load(rate=1), installation.settings).gaps
-    assert [gap.command for gap in gaps] == [None] * 4
+    assert [gap.command for gap in gaps] == [None]
 
 
 def test_a_latency_beyond_the_curve_gets_no_more_than_was_measured(plan_for, record):
@@ -101,6 +101,6 @@ def test_the_command_the_route_and_the_page_agree(installation, record):
     assert f'plan?model={model}"' in http.get(f"/submissions/{model}").text
     for text in (run(), http.get(f"/plan?model={model}&rate=40&latency=").text):
         assert "46,720 (46,720 to 49,640)" in text
-        assert f"modelyard add-target {model} a100" in text
+        assert f"modelyard add-target {model} h100" in text
     for query in ("rate=0", "rate=nan", "rate=1&latency=-1", "latency=1"):
         assert http.get(f"/api/submissions/{model}/plan?{query}").status_code == 422

@@ -91,7 +91,11 @@ def test_the_three_formats_hold_the_same_records(installation, tmp_path):
     records = json.loads((tmp_path / "all.json").read_text())
     assert records == json.loads(run("export", "--json").stdout)
     for table in (pd.read_csv(tmp_path / "all.csv"), pd.read_parquet(tmp_path / "all.parquet")):
-        assert list(table) == list(records[0]) == [*Summary.model_fields, "rank", "pareto", "rating_group"]
+        assert (
+            list(table)
+            == list(records[0])
+            == [*Summary.model_fields, "rank", "pareto", "rating_group", "gpu_hours"]
+        )
         a, _, c = (table.set_index("submission_id").loc[model] for model in "abc")
         assert (a.model_name, a.pareto, a["rank"], a.celo_rating) == (
             "Zoë,\n007",
@@ -131,7 +135,7 @@ def test_no_records_export_as_a_table_without_rows(tmp_path, monkeypatch):
         table = read(io.BytesIO(run("export", "--format", kind).stdout_bytes))
         assert table.shape == (
             0,
-            len(Summary.model_fields) + 3,
+            len(Summary.model_fields) + 4,
         )
 
 
@@ -147,3 +151,24 @@ def test_no_records_export_as_a_table_without_rows(tmp_path, monkeypatch):
 def test_bad_options_are_explained(installation, arguments, message):
     with pytest.raises(BadInput, match=message):
         run(*arguments)
+
+
+def test_groups_that_never_met_get_a_table_each(installation):
+    on_record(installation, "d")
+    import_and_rate(installation, ("a", "b", 10, 5), ("c", "d", 5, 1))
+    titles = [line.split()[0] for line in run("leaderboard").stdout.splitlines() if line.strip(" ─")]
+    assert titles[:10] == ["Rating", "model", "a", "b", "Rating", "model", "c", "d", "Not", "model"]
+
+
+def test_the_best_model_that_is_fast_and_safe_enough_comes_first(installation):
+    import_and_rate(installation, ("a", "b", 10, 5), ("b", "c", 10, 5))
+    for model, (speed, score) in {"a": (1, 1), "b": (2, 0.8), "c": (2, 0.9)}.items():
+        submissions.update(
+            installation.database, model, throughput_at_target=speed, family_friendly_score=score
+        )
+    rows = json.loads(
+        run("leaderboard", "--min-throughput", 2, "--min-family-friendly", 0.9, "--json").stdout
+    )
+    assert [(row["submission_id"], row["rank"]) for row in rows] == [("c", 3)]
+    with pytest.raises(BadInput, match="--min-family-friendly"):
+        run("leaderboard", "--min-family-friendly", 90)

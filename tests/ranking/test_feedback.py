@@ -38,6 +38,12 @@ def test_users_who_always_vote_alike_count_once_each_and_one_user_shows_no_certa
     assert sums_of((100, 70)).standard_error == pytest.approx(math.sqrt(0.7 * 0.3 / 100))
 
 
+@pytest.mark.parametrize("up", [0, 1])
+def test_votes_that_all_agree_are_as_uncertain_as_their_voters_are_few(up):
+    voters = [[(1, up)], [(100, 100 * up)], [(10, 10 * up)] * 9, [(1, up)] * 99]
+    assert [sums_of(*each).standard_error for each in voters] == pytest.approx([0.5, 0.5, 0.1, 0.01])
+
+
 def test_votes_and_changes_of_mind_from_many_threads_give_the_figures_of_the_last_votes(installation):
     database, model, draw = installation.database, submitted(installation), random.Random(0)
     origins = [

@@ -11,6 +11,7 @@ from modelyard.lifecycle.capacity import gpus_of
 from modelyard.lifecycle.giving_way import give_way
 from modelyard.lifecycle.reaper import reap
 from modelyard.pipeline import deploy, profile
+from modelyard.submissions import figures
 from modelyard.submissions.records import get_record
 from tests.lifecycle.conftest import each_database, installation, scenario  # noqa: F401
 from tests.support.installations import SHORT, job_for, tear_down
@@ -58,7 +59,7 @@ def test_a_base_its_variants_and_its_adapters_use_one_service_that_goes_with_the
         first.served_model: first.artifacts[0].uri,
         second.served_model: second.artifacts[0].uri,
     }
-    assert second.describe_serving() == "shared with 3 others, on 1 replica"
+    assert figures.serving(second) == "shared with 3 others, on 1 replica"
 
     for leaving in (base, warmer, first):
         tear_down(yard, leaving.submission_id, "Done.")
@@ -190,4 +191,4 @@ def test_an_adapter_is_profiled_on_its_base_and_the_profile_says_in_what_company
     asked = [job.endpoint.model, *job.workload.other_models]
     assert running.catalogs[profile.profiler_name(task)] == dict.fromkeys(asked, artifact.uri)
     assert len(asked) == 1 + neighbours
-    assert get_record(yard.database, record.submission_id).profiles[0].describe_neighbours() == words
+    assert figures.neighbours(get_record(yard.database, record.submission_id).profiles[0]) == words

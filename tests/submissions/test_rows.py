@@ -7,7 +7,7 @@ from modelyard.artifacts import references
 from modelyard.lifecycle import stopping
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.intake.registration import take_in
-from modelyard.submissions.records import list_records
+from modelyard.submissions.listing import list_records
 from modelyard.submissions.schema import parse_submission
 from modelyard.submissions.status import MAY_BECOME, NotFound, Status, WrongStatus, change_status
 from tests.support.installations import job_for, submitted, tear_down, tiny_submission

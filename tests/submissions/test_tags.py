@@ -3,7 +3,7 @@ import pytest
 from modelyard.errors import BadInput
 from modelyard.ranking.leaderboard import Query, leaderboard
 from modelyard.submissions.figures import listed
-from modelyard.submissions.records import count_records, list_records
+from modelyard.submissions.listing import count_records, list_records
 from modelyard.submissions.schema import parse_submission
 from tests.support.installations import quick_installation, submitted
 

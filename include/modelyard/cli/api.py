@@ -1,7 +1,10 @@
 """Modelyard's routes, which are the commands' only way to the records."""
 
+import contextlib
 import secrets
+import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +41,10 @@ class Api(ABC):
     def upload(self, path: str, file: Path, **query: Any) -> Any: ...
 
     @abstractmethod
+    def download(self, path: str, write: Callable[[bytes], object], **query: Any) -> httpx.Headers:
+        """Pass on the answer's body as it arrives."""
+
+    @abstractmethod
     def operate(
         self, action: str, submission_id: str, body: Any, *, wait: bool
     ) -> tuple[OperationResult, RunEnd | None]:
@@ -63,6 +70,22 @@ class Api(ABC):
             rows += page[key]
             if len(page[key]) < size or len(rows) == limit:
                 return page | {key: rows}
+
+    def pages_of_records(self, limit: int | None, **query: Any) -> Iterator[list[dict[str, Any]]]:
+        """At least one, each read when it is asked for. A submission that arrives meanwhile shifts none."""
+        after, left = None, limit or sys.maxsize
+        while True:
+            size = min(_PAGE, left)
+            rows = self.call("GET", "submissions", limit=size, after=after, **query)["submissions"]
+            if rows and "latency_target" not in rows[0]:  # It would ignore `after`, and never end.
+                raise ModelyardError(
+                    "Airflow has an older Modelyard than this command. Use the same release."
+                )
+            yield rows
+            left -= len(rows)
+            if len(rows) < size or not left:
+                return
+            after = rows[-1]["submission_id"]
 
     def record(self, submission_id: str) -> Record:
         return Record(**self.call("GET", "submissions", submission_id))
@@ -103,6 +126,15 @@ class AirflowApi(Api):
             chunks = iter(lambda: content.read(2**20), b"")
             params = query | {"file_name": str(file)}
             return json_of(self.send("POST", path, content=chunks, params=params, retry=False))
+
+    def download(self, path: str, write: Callable[[bytes], object], **query: Any) -> httpx.Headers:
+        with contextlib.closing(self.send("GET", path, params=query, stream=True)) as response:
+            try:
+                for chunk in response.iter_bytes():
+                    write(chunk)
+            except httpx.RequestError as error:
+                raise ModelyardError(f"Airflow's answer broke off: {error}. Try again.") from None
+        return response.headers
 
     def operate(
         self, action: str, submission_id: str, body: Any, *, wait: bool

@@ -2,11 +2,13 @@
 
 import asyncio
 import signal
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import httpx
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from modelyard.cli.api import Api, RunEnd
 from modelyard.cli.signals import on_stop_signals
@@ -23,6 +25,7 @@ from modelyard.submissions.record import OperationResult
 from modelyard.submissions.submissions import Run
 from modelyard.web.app import create_app
 from modelyard.web.battles import uploaded_file
+from modelyard.web.leaderboard import rate_new_votes
 
 
 class _DeferredRuns:
@@ -61,14 +64,15 @@ class InProcessApi(Api):
         # No login: whoever runs the command can open the database anyway.
         self._app = create_app(lambda: None, lambda: installation, self._runs)
         del self._app.exception_handlers[ModelyardError]  # These reach the command as they are.
+        if not installation.settings.database_url.startswith("sqlite"):
+            # A shared database is rated by its Airflow. This machine may have other settings, or only read.
+            self._app.dependency_overrides[rate_new_votes] = lambda: None
 
     def send(self, method: str, path: str, **options: Any) -> httpx.Response:
-        async def send() -> httpx.Response:
-            async with httpx.AsyncClient(transport=httpx.ASGITransport(self._app)) as http:
-                return await http.request(method, f"http://localhost{path}", **options)
+        return _request(self._app, method, path, **options)
 
-        raise_for_refusal(response := asyncio.run(send()))
-        return response
+    def download(self, path: str, write: Callable[[bytes], object], **query: Any) -> httpx.Headers:
+        return _request(_with_body_to(write, self._app), "GET", path, params=query).headers
 
     def upload(self, path: str, file: Path, **query: Any) -> Any:
         self._app.dependency_overrides[uploaded_file] = lambda: file
@@ -116,3 +120,30 @@ class InProcessApi(Api):
         planned = scheduled_pass.plan(self._installation, dry_run=dry_run)
         steps = planned.steps if dry_run else scheduled_pass.carry_out(self._installation, planned)
         return [asdict(step) for step in steps]
+
+
+def _request(app: ASGIApp, method: str, path: str, **options: Any) -> httpx.Response:
+    async def request() -> httpx.Response:
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as http:
+            return await http.request(method, f"http://localhost{path}", **options)
+
+    raise_for_refusal(response := asyncio.run(request()))
+    return response
+
+
+def _with_body_to(write: Callable[[bytes], object], app: ASGIApp) -> ASGIApp:
+    """httpx's transport would collect the whole body. It still gets that of a refusal."""
+
+    async def diverted(scope: Scope, receive: Receive, send: Send) -> None:
+        status = None
+
+        async def divert(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            if status == httpx.codes.OK and "body" in message:
+                write(message.pop("body"))
+            await send(message)
+
+        await app(scope, receive, divert)
+
+    return diverted

@@ -9,6 +9,7 @@ from modelyard.submissions.gates import Verdict
 from modelyard.submissions.record import Artifact, CompleteProfile, Record
 
 _MAX_CASES = 10
+_STATES = {"success": "✅", "running": "⏳"}
 
 
 def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict], page: str) -> str:
@@ -35,7 +36,8 @@ def summarize(record: Record, *, failure: str | None, verdicts: Sequence[Verdict
         parts.append(f"Family friendly: {score.describe()}")
     if stages := record.stages:
         rows = (
-            [_mark(each.state == "success"), _code(each.stage), duration(each.seconds)] for each in stages
+            [_STATES.get(each.state, _mark(False)), _code(each.stage), duration(each.seconds)]
+            for each in stages
         )
         parts += ["<details><summary>Stages</summary>", _table(["", "Stage", "Time"], rows), "</details>"]
     return "\n\n".join(parts) + "\n"

@@ -19,7 +19,7 @@ from modelyard.lifecycle.requests import (
     Scaling,
     command_to_end,
 )
-from modelyard.submissions.figures import protection
+from modelyard.submissions.figures import protection, serving
 from modelyard.submissions.gates import why_not_passed
 from modelyard.submissions.record import OperationResult
 from modelyard.typed import Typed, parse
@@ -111,7 +111,7 @@ def _operate(
         same = "" if result.changed or result.run else " Nothing changed."
         console.print(f"{result.submission_id} is {result.status}.{same}", soft_wrap=True)
         if action == Action.SCALE:
-            console.print(f"Replicas asked for: {result.replicas}. Serving: {result.describe_serving()}.")
+            console.print(f"Replicas asked for: {result.replicas}. Serving: {serving(result)}.")
         for hold in result.protections:
             console.print(f"Protection: {printable(protection(hold))}", soft_wrap=True)
     return result

@@ -1,9 +1,13 @@
 """Results go to standard output and everything else to standard error, so that `--json` can be piped."""
 
+import contextlib
 import json
-from collections.abc import Callable
+import secrets
+import shutil
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, BinaryIO
 
 import typer
 from pydantic_core import to_jsonable_python
@@ -49,8 +53,36 @@ def print_list(rows: list[Any], line: Callable[[Any], str], as_json: bool, *, if
         progress.print(if_empty)
 
 
+def print_bytes(chunk: bytes) -> None:
+    sys.stdout.buffer.write(chunk)
+    sys.stdout.buffer.flush()
+
+
 def write_file(path: Path, content: str | bytes) -> None:
+    with whole_file(path) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+@contextlib.contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """It replaces `path` only once the block has succeeded."""
     try:
-        path.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+            with path.open("wb") as file:
+                yield file
+        else:
+            yield from _replacement(path.resolve())
     except OSError as error:
         raise BadInput(f"Cannot write {path}: {error.strerror}. Check the path.") from None
+
+
+def _replacement(path: Path) -> Iterator[BinaryIO]:
+    partial = path.with_name(f".modelyard-{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,8 +1,9 @@
 """`modelyard rate`, `leaderboard` and `export`."""
 
+import itertools
 import math
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,13 +12,14 @@ from rich import box
 from rich.table import Table
 from typer import Argument, Option
 
+from modelyard.cli.api import Api
 from modelyard.cli.connection import AirflowUrl, api_with_records
-from modelyard.cli.output import Json, console, print_json, printable, progress, warn, write_file
+from modelyard.cli.output import Json, console, print_bytes, print_json, printable, progress, warn, whole_file
 from modelyard.cli.records import TagOption
-from modelyard.errors import BadInput
+from modelyard.errors import BadInput, ModelyardError
 from modelyard.measure.benchmarks.scores import BenchmarkScore, side_by_side
-from modelyard.submissions.exports import Format, encode
-from modelyard.submissions.figures import number
+from modelyard.submissions.exports import Format, Progress, encode
+from modelyard.submissions.figures import number, throughput, unrated
 from modelyard.typed import suggest
 
 BattlesFile = Annotated[Path, Argument(help="CSV, JSON or Parquet with model_a, model_b and winner.")]
@@ -46,9 +48,9 @@ def rate(
     ratings = scale.rate(tally, dict(_anchor(text, tally.models) for text in anchor or ()))
     rows = [asdict(row) for row in ratings.rows]
     if kind:
-        sys.stdout.buffer.write(encode(rows, scale.Rating, kind))
+        sys.stdout.buffer.writelines(encode([rows], scale.Rating, kind))
     else:
-        console.print(_table(rows, len(ratings.groups)))
+        _print_tables(rows, len(ratings.groups))
     warn_of_groups(len(ratings.groups))
 
 
@@ -57,12 +59,19 @@ def leaderboard(
     ranking_group: Annotated[str | None, Option(help="Only `single` models, or only `blended` ones.")] = None,
     tag: TagOption = None,
     search: Annotated[str, Option(help="Text in the id, name, repo, members or developer.")] = "",
+    min_throughput: Annotated[
+        float | None, Option(help="Only those that answer so many requests a second at latency_target.")
+    ] = None,
+    min_family_friendly: Annotated[
+        float | None, Option(help="Only those with at least this safety score, from 0 to 1.")
+    ] = None,
+    rating_group: Annotated[int | None, Option(help="Only this group of models that have met.")] = None,
     limit: Annotated[int, Option(help="The most rows to show.")] = 100,
     kind: PrintAs = None,
     url: AirflowUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Show the submissions, best first, as they were last rated."""
+    """Show the submissions, best first."""
     kind = _format_for_stdout(kind, as_json)
     with api_with_records(url) as api:
         board = api.read_all(
@@ -73,19 +82,25 @@ def leaderboard(
             ranking_group=ranking_group,
             tag=tag,
             search=search,
+            min_throughput=min_throughput,
+            min_family_friendly=min_family_friendly,
+            rating_group=rating_group,
         )
     rows = board["submissions"]
     if kind in (Format.CSV, Format.PARQUET):
         from modelyard.ranking.leaderboard import Entry
 
-        sys.stdout.buffer.write(encode(rows, Entry, kind))
+        sys.stdout.buffer.writelines(encode([rows], Entry, kind))
     elif kind:
         print_json(rows)
     elif rows:
-        console.print(_table(rows, board["rating_groups"]))
+        _print_tables(rows, board["rating_groups"])
+        progress.print(f"req/s is at a mean latency of {board['latency_target']:g} s.", style="dim")
     else:
         progress.print("There are no submissions to show.")
     warn_of_groups(board["rating_groups"])
+    if board["unrated_battles"]:
+        warn(unrated(board["unrated_battles"]))
     if board["total"] > len(rows):
         progress.print(f"These are {len(rows):,} of {board['total']:,}. Raise --limit for more.")
 
@@ -101,16 +116,29 @@ def export(
     """Write every submission's record, with its rank and Pareto mark."""
     kind = (kind or _format_of(file)) if file else (_format_for_stdout(kind, as_json) or Format.CSV)
     with api_with_records(url) as api:
-        answer = api.send("GET", "/api/export", params={"format": kind})
-    if file is None:
-        sys.stdout.buffer.write(answer.content)
-        return
-    write_file(file, answer.content)
-    count = int(answer.headers["X-Total-Count"])
+        if file is None:
+            _download(api, kind, print_bytes)
+            return
+        with whole_file(file) as opened:
+            count = _download(api, kind, opened.write)
     if as_json:
         print_json({"file": str(file), "records": count})
     else:
         progress.print(f"Records written to {file}: {count:,}.", soft_wrap=True)
+
+
+def _download(api: Api, kind: Format, write: Callable[[bytes], object]) -> int:
+    """Return the number of records."""
+    received = Progress(kind)
+
+    def take(chunk: bytes) -> None:
+        received.add(chunk)
+        write(chunk)
+
+    count = int(api.download("/api/export", take, format=kind)["X-Total-Count"])
+    if not received.is_whole(count):
+        raise ModelyardError("The export broke off. The log of Airflow's API server may say why. Try again.")
+    return count
 
 
 def _format_for_stdout(asked: Format | None, as_json: bool) -> Format | None:
@@ -149,9 +177,19 @@ def warn_of_groups(groups: int) -> None:
         )
 
 
-def _table(rows: Sequence[dict[str, Any]], groups: int) -> Table:
+def _print_tables(rows: Sequence[dict[str, Any]], groups: int) -> None:
+    """One for each group, so that no column mixes two scales."""
+    if groups <= 1:
+        console.print(_table(rows))
+        return
+    for group, its_rows in itertools.groupby(rows, lambda row: row["rating_group"]):
+        console.print(f"Rating group {group}" if group else "Not rated", style="bold")
+        console.print(_table(list(its_rows)), "")
+
+
+def _table(rows: Sequence[dict[str, Any]]) -> Table:
     labelled = any(row.get("num_model_labelled") for row in rows)
-    lines = [_cells(row, grouped=groups > 1, labelled=labelled) for row in rows]
+    lines = [_cells(row, labelled=labelled) for row in rows]
     if any(row.get("num_feedback") for row in rows):
         for line, row in zip(lines, rows, strict=True):
             line["thumbs up"] = number(row["thumbs_up_ratio"], ".1%")
@@ -169,10 +207,9 @@ def _table(rows: Sequence[dict[str, Any]], groups: int) -> Table:
     return table
 
 
-def _cells(row: dict[str, Any], *, grouped: bool, labelled: bool) -> dict[str, str]:
+def _cells(row: dict[str, Any], *, labelled: bool) -> dict[str, str]:
     rating = row["celo_rating"]
-    cells = {"group": number(row["rating_group"], "d")} if grouped else {}
-    cells |= {
+    cells = {
         "model": printable(row["submission_id"]) + (" *" if row.get("pareto") else ""),
         "rating": number(rating, ".0f"),
         "95%": "-" if rating is None else f"±{row['celo_high'] - rating:.0f}",
@@ -182,5 +219,6 @@ def _cells(row: dict[str, Any], *, grouped: bool, labelled: bool) -> dict[str, s
     if labelled:
         cells["model-labelled"] = number(row["num_model_labelled"], ",")
     if "status" in row:
-        cells |= {"req/s": number(row["throughput_at_target"], ".2f"), "status": row["status"]}
+        speed = throughput(row["throughput_at_target"], row["throughput_at_least"])
+        cells |= {"req/s": speed, "status": row["status"]}
     return cells

@@ -1,5 +1,6 @@
 """A record, for a person to read."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import typer
@@ -14,14 +15,20 @@ from modelyard.cli.profile import latency_table
 from modelyard.errors import ModelyardError
 from modelyard.submissions.figures import (
     amount,
+    conversions,
     devices,
     duration,
+    holding,
     literal,
     moment,
+    neighbours,
     number,
     protection,
+    rating_group,
+    serving,
     size,
     thumbs,
+    unrated,
     why_unhealthy,
 )
 from modelyard.submissions.record import Artifact, CompleteProfile, Record, StoredStressRound
@@ -68,7 +75,8 @@ def _facts(record: Record) -> list[tuple[str, str]]:
     score, check = record.newest_score, record.reply_check
     facts: list[tuple[str, Any]] = [
         ("Status", _status(record)),
-        *(("GPUs", holder.describe()) for holder in record.gpus_held_by),
+        *_under_way(record, datetime.now(UTC)),
+        *(("GPUs", holding(holder)) for holder in record.gpus_held_by),
         ("Unhealthy", why_unhealthy(record)),
         ("Warning", record.below_minimum),
         *(("Protection", protection(hold)) for hold in record.protections),
@@ -77,7 +85,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         *(("Member", f"{member}, {share:.1%} of replies") for member, share in record.shares.items()),
         ("Tags", ", ".join(record.tags)),
         ("Base", record.base_repo and f"{record.base_repo} at {record.base_revision:.12}"),
-        ("Source", record.describe_conversions()),
+        ("Source", conversions(record)),
         *(("Note", f"{name}: {note}") for name, note in record.notes.items()),
         (
             "Architecture",
@@ -89,7 +97,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
             record.best_of
             and f"best of {record.best_of}, {record.max_input_tokens} tokens in, {record.max_output_tokens} out",
         ),
-        ("Serving", record.describe_serving()),
+        ("Serving", serving(record)),
         (
             "Endpoint",
             record.endpoint and f"{record.endpoint}, as {record.served_model}",
@@ -103,6 +111,7 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         ("Warning", record.benchmarks and record.benchmarks.warning),
         *(("Forced", f"Promoted as {each.name}. {each.reason}") for each in record.forced_promotions),
         ("Rating", record.celo_rating is not None and _rating(record)),
+        ("Unrated", record.unrated_battles and unrated(record.unrated_battles)),
         ("Feedback", thumbs(record)),
         *((name, _result(value)) for name, value in record.results.items()),
         ("GPU-hours", _gpu_hours(record)),
@@ -110,6 +119,24 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         *(("Failed", f"{each.stage}: {each.error}") for each in record.failures if record.status != "failed"),
     ]
     return [(label, value) for label, value in facts if value]
+
+
+def _under_way(record: Record, now: datetime) -> list[tuple[str, str]]:
+    def since(at: datetime) -> str:
+        return duration(max((now - at).total_seconds(), 0))  # The server's clock may be ahead.
+
+    running = [
+        (
+            "Running",
+            f"{each.stage}{f' (try {each.attempt})' * (each.attempt > 1)}, for {since(each.started_at)}",
+        )
+        for each in record.stages
+        if each.state == "running"
+    ]
+    if running or record.status != "pending":
+        return running
+    last = max([record.status_history[-1].at, *(each.ended_at or each.started_at for each in record.stages)])
+    return [("Waiting", f"for Airflow to start the next stage, for {since(last)}")]
 
 
 def _gpu_hours(record: Record) -> str | None:
@@ -139,7 +166,8 @@ def _stress(last: StoredStressRound) -> str:
 
 def _rating(record: Record) -> str:
     low, high = number(record.celo_low, ".0f"), number(record.celo_high, ".0f")
-    return f"{record.celo_rating:.0f} ({low} to {high}) after {record.num_battles:,} battles"
+    battles = record.num_battles - record.unrated_battles
+    return f"{record.celo_rating:.0f} ({low} to {high}) after {battles:,} battles{rating_group(record)}"
 
 
 def _targets(record: Record) -> Table:
@@ -162,7 +190,7 @@ def _target(artifact: Artifact, profile: CompleteProfile | None) -> dict[str, st
     }
     if not profile:
         return cells
-    cells["Profiled on"] = f"{devices(profile.gpu_counts)}, {profile.describe_neighbours()}"
+    cells["Profiled on"] = f"{devices(profile.gpu_counts)}, {neighbours(profile)}"
     cells["Requests a second at 3.7 s"] = _speed(profile.throughput_3p7s, profile.throughput_3p7s_interval)
     at_target = _speed(profile.throughput_at_target, profile.throughput_at_target_interval)
     cells[f"Requests a second at {profile.latency_target:g} s"] = at_target

@@ -1,7 +1,7 @@
 """Read the recorded GPU time as charges to submissions."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -24,10 +24,11 @@ def unknown_before(connection: sa.Connection) -> datetime | None:
     return began
 
 
-def of_submission(connection: sa.Connection, submission_id: str, prices: Prices) -> list[Charge]:
-    its_services = sa.select(service_uses.c.service_name).filter_by(submission_id=submission_id)
-    which = (gpu_holds.c.submission_id == submission_id) | gpu_holds.c.name.in_(its_services)
-    return [each for each in _charges(connection, which, prices) if each.submission_id == submission_id]
+def of_submissions(connection: sa.Connection, submission_ids: Set[str], prices: Prices) -> list[Charge]:
+    ids = list(submission_ids)
+    their_services = sa.select(service_uses.c.service_name).where(service_uses.c.submission_id.in_(ids))
+    which = gpu_holds.c.submission_id.in_(ids) | gpu_holds.c.name.in_(their_services)
+    return [each for each in _charges(connection, which, prices) if each.submission_id in submission_ids]
 
 
 def overlapping(connection: sa.Connection, start: datetime, end: datetime, prices: Prices) -> list[Charge]:

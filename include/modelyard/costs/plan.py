@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -10,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, Field
 from modelyard.errors import BadInput
 from modelyard.measure.profiling.curve import Point, crossing, points
 from modelyard.settings.schema import Settings
-from modelyard.submissions.figures import devices
+from modelyard.submissions.figures import devices, neighbours
+from modelyard.submissions.latency import at_latency
 from modelyard.submissions.record import CompleteProfile, Record, Time
 from modelyard.typed import Typed
 
@@ -66,17 +68,19 @@ class _Speed:
     note: str | None = None
 
 
-def plan(record: Record, load: Load, settings: Settings) -> Plan:
+def plan(record: Record, load: Load, settings: Settings, profiled_on: Collection[str] = ()) -> Plan:
+    """`profiled_on` has the pools of other submissions, which are in use though the settings may not say so."""
     if not record.targets:
         raise BadInput(f"{record.submission_id} is a blend, and has no GPUs. Plan for each of its members.")
     latency, options, gaps = load.latency or settings.latency_target, [], []
-    for target, profile in record.newest_profiles.items():
+    for target, profile in at_latency(record, settings, latency).newest_profiles.items():
         curve = points(profile.latencies)
         if speed := _speed(curve, latency):
             options.append(_option(profile, speed, load.rate, settings))
         else:
             gaps.append(Gap(target=target, reason=_why_too_slow(curve, latency), command=None))
-    with_gpus = [name for name, pool in settings.pools.items() if pool.gpu_resource]
+    in_use = {*settings.pools_in_use, *profiled_on}
+    with_gpus = [name for name, pool in settings.pools.items() if pool.gpu_resource and name in in_use]
     for target in dict.fromkeys([*record.targets, *with_gpus]):
         if target not in record.newest_profiles:
             gaps.append(_unmeasured(record, target, settings))
@@ -120,7 +124,7 @@ def _option(profile: CompleteProfile, speed: _Speed, rate: float, settings: Sett
         pool != profile.target
         and f"It was measured on {devices(profile.gpu_counts)}, not on {profile.target}.",
         profile.neighbours
-        and f"It was measured {profile.describe_neighbours()}, and its figures cover their load too.",
+        and f"It was measured {neighbours(profile)}, and its figures cover their load too.",
         not price and f"Set pools.{pool}.price_per_gpu_hour for a cost.",
         cap and gpus > cap.room and f"lifecycle.caps.{profile.target} lets only {cap.room} GPUs serve.",
         *(f"Its profile warns: {warning}" for warning in profile.warnings),

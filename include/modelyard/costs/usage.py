@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +16,7 @@ def usage_of(
     connection: sa.Connection, submission_id: str, submitted_at: datetime, prices: charges.Prices
 ) -> dict[str, Any]:
     """The record's fields. One that is older than the recording has its known parts, and no totals."""
-    found = charges.of_submission(connection, submission_id, prices)
+    found = charges.of_submissions(connection, {submission_id}, prices)
     parts: dict[tuple[str, str], list[Charge]] = defaultdict(list)
     for charge in sorted(found, key=lambda charge: charge.start):
         parts[charge.stage, charge.pool].append(charge)
@@ -24,6 +24,15 @@ def usage_of(
     if (began := charges.unknown_before(connection)) and submitted_at < began:
         return {"gpu_usage": gpu_usage, "gpus_unknown_before": began}
     return {"gpu_usage": gpu_usage} | _totals(found)
+
+
+def gpu_hours_of(connection: sa.Connection, submitted_at: Mapping[str, datetime]) -> dict[str, float | None]:
+    """The record's `gpu_hours`, for many submissions at once."""
+    parts: dict[str, list[float]] = defaultdict(list)
+    for charge in charges.of_submissions(connection, submitted_at.keys(), {}):
+        parts[charge.submission_id].append(charge.gpu_hours)
+    began = charges.unknown_before(connection)
+    return {each: None if began and at < began else add_up(parts[each]) for each, at in submitted_at.items()}
 
 
 def add_up(amounts: Iterable[float | None]) -> float | None:

@@ -49,6 +49,8 @@ installation = Table(
     Column("reply_secret", Text),  # Signs the ids of replies.
 )
 
+HAS_UNRATED_BATTLES = sa.text("num_battles > rated_battles")
+
 submissions = Table(
     "submissions",
     metadata,
@@ -103,6 +105,7 @@ submissions = Table(
     Column("latencies", Json),
     Column("throughput_3p7s", Float),
     Column("throughput_at_target", Float),
+    Column("latency_target", Float),  # That of its profile, which today's settings may not have.
     Column("family_friendly_score", Float),
     Column("family_friendly_standard_error", Float),
     Column("evaluation_pass_rate", Float),
@@ -135,6 +138,20 @@ submissions = Table(
     Column("default_replicas", Integer),  # Its pool's number at that time.
     Column("shared_service", Json),  # The one in which its turn has given it room.
     Column("gpus_held_by", Json),  # While it waits: the services that hold them.
+    # The rows are wide, so that long lists are quick only from an index.
+    sa.Index("ix_submissions_newest", "timestamp", "submission_id"),
+    sa.Index("ix_submissions_newest_by_status", "status", "timestamp", "submission_id"),
+    sa.Index(
+        "ix_submissions_standings",
+        *("celo_rating", "submission_id", "rating_group", "latency_target", "throughput_at_target"),
+    ),
+    sa.Index(
+        "ix_submissions_unrated",
+        "num_battles",
+        "rated_battles",
+        sqlite_where=HAS_UNRATED_BATTLES,
+        postgresql_where=HAS_UNRATED_BATTLES,
+    ),
 )
 
 status_history = Table(
@@ -220,6 +237,18 @@ profiles = Table(
     Column("cost_per_1000_requests", Float),
     Column("comparison", Json),  # With the profile before it.
     sa.UniqueConstraint("submission_id", "target", "dag_id", "run_id"),
+)
+
+curve_points = Table(  # The sustained rows of a submission's `latencies`, each with the one after it.
+    "curve_points",
+    metadata,
+    _of_submission(primary_key=True),
+    Column("batch_size", Integer, primary_key=True, autoincrement=False),
+    Column("latency", Float, nullable=False),
+    Column("throughput", Float),
+    Column("next_batch_size", Integer),
+    Column("next_latency", Float),
+    sqlite_with_rowid=False,
 )
 
 safety_scores = Table(

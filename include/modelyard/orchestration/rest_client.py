@@ -154,9 +154,12 @@ class Airflow:
         self._token = json_of(answer)["access_token"]
         return self._send(method, path, headers={"Authorization": f"Bearer {self._token}"}, **options)
 
-    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+    def _send(self, method: str, path: str, *, stream: bool = False, **options: Any) -> httpx.Response:
+        """With `stream`, the caller reads and closes a successful answer."""
         try:
-            response = self._http.request(method, path, **options)
+            response = self._http.send(self._http.build_request(method, path, **options), stream=stream)
+            if not response.is_success:
+                response.read()
         except httpx.TransportError as error:
             raise Unreachable(f"Cannot reach Airflow at {self.url}: {error}") from None
         if self._is_outage(response):

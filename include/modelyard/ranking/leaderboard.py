@@ -1,6 +1,6 @@
 """The leaderboard. It reads the submissions alone, so its speed does not depend on the number of battles."""
 
-from collections import Counter, defaultdict
+import math
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -10,9 +10,12 @@ from pydantic import BaseModel, BeforeValidator, Field
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
 from modelyard.measure.benchmarks.scores import BenchmarkScore
-from modelyard.ranking.pareto import unbeaten
-from modelyard.submissions.record import Summary
-from modelyard.submissions.records import column_of, list_records
+from modelyard.measure.profiling.settings import STANDARD_LATENCY
+from modelyard.measure.profiling.stored_curves import least_throughput_at
+from modelyard.ranking.standings import Standing, Standings
+from modelyard.ranking.unrated import count_unrated
+from modelyard.submissions.listing import column_at
+from modelyard.submissions.search import containing
 from modelyard.submissions.status import Status
 from modelyard.submissions.tags import TagFilter, having
 from modelyard.typed import Typed, one_of
@@ -31,29 +34,31 @@ Sort = Literal[
     "model_name",
     "submission_id",
 ]
-_SEARCHED = ("submission_id", "model_name", "language_model", "developer_uid")
 RANKING_GROUPS = ("single", "blended")
+
+_MAX_FRONT = 100
+_OR_BLANK = BeforeValidator(lambda given: None if given == "" else given)  # As a form sends it.
+_columns = submissions.c
 
 
 class Query(Typed):
     sort: Sort = "celo_rating"
     descending: bool = True
     status: Status | None = None
-    ranking_group: Annotated[
-        Annotated[str, one_of(RANKING_GROUPS)] | None, BeforeValidator(lambda given: given or None)
-    ] = Field(None, description="`single` or `blended`.")
+    ranking_group: Annotated[Annotated[str, one_of(RANKING_GROUPS)] | None, _OR_BLANK] = Field(
+        None, description="`single` or `blended`."
+    )
+    rating_group: Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, _OR_BLANK] = None
+    min_throughput: Annotated[Annotated[float, Field(ge=0, le=10**9)] | None, _OR_BLANK] = Field(
+        None, description="The least `throughput_at_least`."
+    )
+    min_family_friendly: Annotated[Annotated[float, Field(ge=0, le=1)] | None, _OR_BLANK] = None
     tag: TagFilter = []
     search: str = Field(
         "", max_length=200, pattern=r"^[^\x00]*$", description="In id, name, repo, members or developer."
     )
     limit: int = Field(100, ge=1, le=100_000)
     offset: int = Field(0, ge=0, le=10**9)
-
-
-class Standing(BaseModel):
-    rank: int | None = Field(None, description="Among all of its rating group, whatever the filter.")
-    pareto: bool | None = Field(None, description="No other of its group is both better and faster.")
-    rating_group: int | None = Field(None, description="Ratings in different groups cannot be compared.")
 
 
 class Entry(Standing):
@@ -87,89 +92,73 @@ class Entry(Standing):
     num_feedback: int
     thumbs_up_ratio: float | None
     thumbs_up_ratio_se: float | None
-
-
-class RankedSummary(Standing, Summary):
-    """A row of `modelyard export`."""
+    throughput_at_least: float | None = Field(
+        description="`throughput_at_target` or, if the curve ends below the target, its best throughput."
+    )
 
 
 class Page(BaseModel):
     total: int = Field(description="Of submissions that match, on all pages.")
     rating_groups: int = Field(description="More than 1 means that some models never met.")
+    latency_target: float = Field(description="The mean seconds of every `throughput_at_target`.")
+    unrated_battles: int = Field(description="Counted, and in the ratings after the next lifecycle pass.")
     submissions: list[Entry]
+    front: list[Entry] = Field(
+        description=f"Up to {_MAX_FRONT} with `pareto`, of `rating_group` or else the first. No other filter applies."
+    )
 
 
-def leaderboard(database: Database, query: Query) -> Page:
-    columns = submissions.c
-    matches = [columns.status == query.status] if query.status else []
-    matches += having(query.tag)
-    if query.ranking_group:
-        matches.append(columns.ranking_group == query.ranking_group)
-    if text := query.search.strip():
-        matches.append(sa.or_(*(columns[name].icontains(text, autoescape=True) for name in _SEARCHED)))
-    key = columns[query.sort]
-    order = [(key.desc() if query.descending else key.asc()).nulls_last(), columns.submission_id.asc()]
-    if query.sort == "celo_rating":
-        order.insert(0, columns.rating_group.asc().nulls_last())
-    shown = sa.select(*(column_of(name) for name in Entry.model_fields if name not in Standing.model_fields))
+def leaderboard(database: Database, query: Query, latency: float = STANDARD_LATENCY) -> Page:
+    conditions = _conditions(query, latency)
+    count = sa.select(sa.func.count()).select_from(submissions).where(*conditions)
+    ordered = sa.select(_columns.submission_id).where(*conditions).order_by(*_order(query, latency))
     with database.read() as connection:
-        total = connection.execute(
-            sa.select(sa.func.count()).select_from(submissions).where(*matches)
-        ).scalar_one()
-        rows = connection.execute(
-            shown.where(*matches).order_by(*order).limit(query.limit).offset(query.offset)
-        )
-        entries, standings = rows.mappings().all(), Standings(connection)
+        shown = connection.scalars(ordered.limit(query.limit).offset(query.offset)).all()
+        ends_here = 0 < len(shown) < query.limit or not (shown or query.offset)
+        total = query.offset + len(shown) if ends_here else connection.execute(count).scalar_one()
+        standings = Standings(connection, latency)
+        front = standings.front(query.rating_group or standings.first_with_a_choice or 1)
+        front = front[:: math.ceil(len(front) / _MAX_FRONT) or 1]
+        entries = _entries(connection, [*shown, *front], standings, latency)
     return Page(
         total=total,
         rating_groups=standings.groups,
-        submissions=[Entry(**row, **standings.of(row["submission_id"])) for row in entries],
+        latency_target=latency,
+        unrated_battles=count_unrated(database),
+        submissions=[entries[each] for each in shown],
+        front=[entries[each] for each in front],
     )
 
 
-def ranked_records(database: Database) -> list[RankedSummary]:
-    with database.read() as connection:
-        standings = Standings(connection)
+def _conditions(query: Query, latency: float) -> list[sa.ColumnElement[bool]]:
+    exact = query.model_dump(include={"status", "ranking_group", "rating_group"}, exclude_none=True)
+    conditions = [_columns[name] == value for name, value in exact.items()] + having(query.tag)
+    if query.min_family_friendly is not None:
+        conditions.append(_columns.family_friendly_score >= query.min_family_friendly)
+    if query.min_throughput is not None:
+        conditions.append(least_throughput_at(latency) >= query.min_throughput)
+    if text := query.search.strip():
+        conditions.append(containing(text))
+    return conditions
+
+
+def _order(query: Query, latency: float) -> list[sa.ColumnElement[Any]]:
+    key = least_throughput_at(latency) if query.sort == "throughput_at_target" else _columns[query.sort]
+    groups_apart = [_columns.rating_group.asc().nulls_last()] if query.sort == "celo_rating" else []
     return [
-        RankedSummary(**dict(each), **standings.of(each.submission_id)) for each in list_records(database)
+        *groups_apart,
+        (key.desc() if query.descending else key.asc()).nulls_last(),
+        _columns.submission_id,
     ]
 
 
-def rating_groups(database: Database, submission_ids: list[str]) -> dict[str, int]:
-    """Of those that are rated."""
-    columns = submissions.c
-    query = sa.select(columns.submission_id, columns.rating_group).where(
-        columns.submission_id.in_(submission_ids), columns.celo_rating.is_not(None)
+def _entries(
+    connection: sa.Connection, submission_ids: list[str], standings: Standings, latency: float
+) -> dict[str, Entry]:
+    stored = Entry.model_fields.keys() - {*Standing.model_fields, "throughput_at_least"}
+    query = sa.select(
+        *(column_at(latency, name) for name in stored),
+        least_throughput_at(latency).label("throughput_at_least"),
     )
-    with database.read() as connection:
-        return dict(connection.execute(query).all())
-
-
-class Standings:
-    """Worked out for each request, since a new profile can change who is fastest at any time."""
-
-    def __init__(self, connection: sa.Connection) -> None:
-        columns = submissions.c
-        query = sa.select(
-            columns.submission_id, columns.rating_group, columns.celo_rating, columns.throughput_at_target
-        )
-        query = query.where(columns.celo_rating.is_not(None))
-        sizes = Counter[int]()
-        self._places: dict[str, tuple[int, int]] = {}
-        self._points: dict[int, dict[str, tuple[float, float]]] = defaultdict(dict)
-        best_first = query.order_by(columns.celo_rating.desc(), columns.submission_id)
-        for model, group, rating, speed in connection.execute(best_first):
-            sizes[group] += 1
-            self._places[model] = group, sizes[group]
-            if speed is not None:
-                self._points[group][model] = rating, speed
-        self._front = {model for points in self._points.values() for model in unbeaten(points)}
-        self.groups = len(sizes)
-
-    def of(self, submission_id: str) -> dict[str, Any]:
-        """The fields of a `Standing`."""
-        if submission_id not in self._places:
-            return dict.fromkeys(Standing.model_fields)
-        group, rank = self._places[submission_id]
-        pareto = submission_id in self._front if submission_id in self._points[group] else None
-        return {"rank": rank, "pareto": pareto, "rating_group": group}
+    rows = connection.execute(query.where(_columns.submission_id.in_(submission_ids))).mappings()
+    return {row["submission_id"]: Entry(**row, **standings.of(row["submission_id"])) for row in rows}

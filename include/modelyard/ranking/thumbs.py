@@ -32,6 +32,10 @@ class Sums:
     def standard_error(self) -> float:
         """Clustered by voter, and never below that of independent votes, which few voters would hide."""
         n, k = self.n, self.k
+        if k in (0, n):
+            # Both formulas give 0 here. This is the reach of Wilson's interval of one standard error,
+            # for as many votes as the voters are worth.
+            return 1 / (1 + n * n / self.nn)
         clustered = n * n * self.kk - 2 * n * k * self.nk + k * k * self.nn
         independent = n * k * (n - k)
         return math.sqrt(max(clustered, independent)) / n**2

@@ -220,6 +220,13 @@ class Settings(Typed):
         given = self.serving_pool(target).sweep.model_dump(exclude_unset=True)
         return Sweep(**{"latency_target": self.latency_target} | given)
 
+    @property
+    def pools_in_use(self) -> list[str]:
+        """Without the built-in ones that the settings neither change nor name."""
+        named = {*self.default_targets, self.reward_target, self.family_friendly.target, *self.lifecycle.caps}
+        built_in = {name: Pool(**fields) for name, fields in with_built_in({}).items()}
+        return [name for name, pool in self.pools.items() if name in named or pool != built_in.get(name)]
+
 
 def _home(given: object) -> Path:
     try:

@@ -1,18 +1,21 @@
-"""Records and ratings as CSV, JSON or Parquet. Only CSV and Parquet need pandas."""
+"""Records and ratings as CSV, JSON or Parquet, a batch of rows at a time. Only Parquet needs pandas."""
 
 import csv
+import io
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
-if TYPE_CHECKING:
-    import pandas as pd
+Batch = Sequence[Mapping[str, Any]]
 
 _DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64"}
-_FORMULA = r"^(\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n])"
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
+_JSON_END, _PARQUET_END = b"\n]\n", b"PAR1"
 
 
 class Format(StrEnum):
@@ -28,47 +31,93 @@ MEDIA_TYPES = {
 }
 
 
-def encode(rows: Sequence[Mapping[str, Any]], row_type: type, kind: Format) -> bytes:
-    """`rows` are the JSON of the model or dataclass `row_type`, whose fields give the columns."""
-    if kind is Format.JSON:  # Not by pandas, which would round the numbers.
-        return f"{json.dumps(rows, indent=2, allow_nan=False)}\n".encode()
-    frame = _to_frame(rows, row_type)
-    return _to_csv(frame) if kind is Format.CSV else _to_parquet(frame)
+def encode(batches: Iterable[Batch], row_type: type, kind: Format) -> Iterator[bytes]:
+    """The rows are the JSON of the model or dataclass `row_type`, whose fields give the columns.
+
+    If `batches` fails, what has been yielded is not valid in its format.
+    """
+    if kind is Format.JSON:
+        return json_list(batches)
+    fields = TypeAdapter(row_type).json_schema()["properties"]
+    return _csv(batches, list(fields)) if kind is Format.CSV else _parquet(batches, fields)
 
 
-def _to_frame(rows: Sequence[Mapping[str, Any]], row_type: type) -> "pd.DataFrame":
+def json_list(batches: Iterable[Batch]) -> Iterator[bytes]:
+    before = b"["
+    for batch in filter(None, batches):
+        # Not by `json`, which is ten times slower when it indents.
+        text = to_json(batch, indent=2, ensure_ascii=True, inf_nan_mode="null")
+        yield before + text.removeprefix(b"[").removesuffix(b"\n]")
+        before = b","
+    yield _JSON_END if before == b"," else b"[]\n"
+
+
+def _cell(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+
+
+def _csv(batches: Iterable[Batch], names: list[str]) -> Iterator[bytes]:
+    yield _csv_lines([names])
+    try:
+        for batch in batches:
+            yield _csv_lines([_cell(_as_text_if_formula(row[name])) for name in names] for row in batch)
+    except Exception:
+        yield b'"The export failed here, and is incomplete.'  # CSV has no end to leave out, so a quote stays open.
+        raise
+
+
+def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    # Quoted, or a spreadsheet that also splits at semicolons would find a formula inside a cell.
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _as_text_if_formula(value: object) -> object:
+    """An apostrophe in front keeps a spreadsheet from running it."""
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _parquet(batches: Iterable[Batch], fields: Mapping[str, Any]) -> Iterator[bytes]:
     import pandas as pd
-
-    def cell(value: object) -> object:
-        return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
 
     # Stated, so that a column of nulls has its type and a count beside a null stays whole.
-    fields = TypeAdapter(row_type).json_schema()["properties"]
-    dtypes = {name: _dtype(schema) for name, schema in fields.items()}
-    cells = {name: [cell(row[name]) for row in rows] for name in dtypes}
-    return pd.DataFrame(cells, dtype=object).astype(dtypes)
-
-
-def _dtype(schema: dict[str, Any]) -> str:
-    return _DTYPES.get(schema.get("anyOf", [schema])[0].get("type"), "string")
-
-
-def _to_csv(frame: "pd.DataFrame") -> bytes:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front, which keeps it text."""
-    texts = {
-        name: frame[name].astype("string[python]").str.replace(_FORMULA, r"'\1", regex=True)
-        for name in frame.columns
-        if frame[name].dtype == "string"
+    dtypes = {
+        name: _DTYPES.get(schema.get("anyOf", [schema])[0].get("type"), "string")
+        for name, schema in fields.items()
     }
-    # Quoted, or a spreadsheet that also splits at semicolons would find a formula inside a cell.
-    return (
-        frame.assign(**texts).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").encode()
-    )
+    empty = pd.DataFrame(columns=list(dtypes)).astype(dtypes)
+    if "timestamp" in empty:
+        empty = empty.astype({"timestamp": "datetime64[us, UTC]"})
+    schema = pa.Schema.from_pandas(empty, preserve_index=False)
+    with ParquetWriter(written := io.BytesIO(), schema) as writer:
+        for batch in batches:
+            columns = [pa.array([_cell(row[name]) for row in batch]) for name in dtypes]
+            writer.write_table(pa.table(columns, names=list(dtypes)).cast(schema))
+            yield written.getvalue()
+            written.seek(0)
+            written.truncate()
+    yield written.getvalue()
 
 
-def _to_parquet(frame: "pd.DataFrame") -> bytes:
-    import pandas as pd
+class Progress:
+    """Tells a whole export from the start of one, since a proxy can end a broken response as if it were whole."""
 
-    if "timestamp" in frame:
-        frame = frame.assign(timestamp=pd.to_datetime(frame["timestamp"], utc=True, format="ISO8601"))
-    return frame.to_parquet(index=False)
+    def __init__(self, kind: Format) -> None:
+        self._kind, self._tail = kind, b""
+        self._lines, self._is_in_quotes = 0, False
+
+    def add(self, chunk: bytes) -> None:
+        self._tail = (self._tail + chunk[-8:])[-8:]
+        if self._kind is Format.CSV:
+            parts = chunk.split(b'"')
+            self._lines += b"".join(parts[self._is_in_quotes :: 2]).count(b"\n")
+            self._is_in_quotes ^= len(parts) % 2 == 0
+
+    def is_whole(self, rows: int) -> bool:
+        if self._kind is Format.CSV:
+            return self._lines == 1 + rows
+        if self._kind is Format.JSON:
+            return self._tail.endswith(_JSON_END if rows else b"[]\n")
+        return self._tail.endswith(_PARQUET_END) and self._tail != _PARQUET_END  # It begins with that too.

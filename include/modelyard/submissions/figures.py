@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from modelyard.submissions.record import Protection, Summary
+from modelyard.submissions.record import GpuHolder, Protection, Record, StartedProfile, Summary
 
 
 def number(value: float | None, spec: str) -> str:
     return "-" if value is None else format(value, spec)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def amount(value: float | None) -> str:
@@ -27,6 +31,10 @@ def with_interval(value: float | None, interval: Sequence[float | None] | None, 
     return f"{number(value, spec)} ({number(interval[0], spec)} {end})"
 
 
+def throughput(at_target: float | None, at_least: float | None) -> str:
+    return f"{at_least:.2f}+" if at_target is None and at_least else number(at_target, ".2f")
+
+
 def size(count: int | None) -> str:
     if count is None:
         return "-"
@@ -36,6 +44,8 @@ def size(count: int | None) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
+    if seconds >= 7200:
+        return f"{int(seconds // 3600)} h {int(seconds % 3600 // 60):02} min"
     return f"{seconds:.1f} s" if seconds < 99.95 else f"{int(seconds // 60)} min {int(seconds % 60):02} s"
 
 
@@ -57,6 +67,40 @@ def thumbs(record: Summary) -> str | None:
 
 def protection(hold: Protection) -> str:
     return hold.reason + (f" (until {moment(hold.until)})" if hold.until else "")
+
+
+def neighbours(profile: StartedProfile) -> str:
+    return f"beside {counted(profile.neighbours, 'other adapter')}" if profile.neighbours else "alone"
+
+
+def holding(holder: GpuHolder) -> str:
+    users = ", ".join(f"{each} ({standing})" for each, standing in holder.submissions.items())
+    return f"{holder.gpus} on {holder.pool} held by {users}."
+
+
+def conversions(record: Record) -> str | None:
+    """Such as: awq, as is on a100, requantized on cpu."""
+    done = [f"{(each.conversion or '').replace('_', ' ')} on {each.target}" for each in record.artifacts]
+    return record.source_quantization and ", ".join([record.source_quantization, *done])
+
+
+def serving(record: Record) -> str | None:
+    """Such as: shared with 2 others, on 3 replicas."""
+    if not (service := record.service):
+        return record.serving
+    company = f" with {counted(len(service.shared_with), 'other')}" if service.shared_with else ""
+    replicas = f", on {counted(service.replicas, 'replica')}" if service.replicas else ""
+    return f"{record.serving}{company}{replicas}"
+
+
+def rating_group(record: Record) -> str:
+    """Most installations have one group, which needs no word."""
+    return f", in rating group {record.rating_group}" if (record.rating_group or 1) > 1 else ""
+
+
+def unrated(battles: int) -> str:
+    verb = "is" if battles == 1 else "are"
+    return f"{counted(battles, 'battle')} {verb} not in the ratings until the next lifecycle pass."
 
 
 def devices(gpu_counts: dict[str, int] | None) -> str:

@@ -92,6 +92,7 @@ class Summary(Part):
     serving: str | None = Field(None, description="`dedicated` or `shared`.")
     replicas: int | None = Field(None, description="As submitted or scaled. Null for its pool's number.")
     served_model: str | None = Field(None, description="The name to ask for at `endpoint`.")
+    latency_target: float | None = Field(None, description="The mean seconds of `throughput_at_target`.")
 
     @property
     def shares(self) -> dict[str, float]:
@@ -105,6 +106,12 @@ class Summary(Part):
     @property
     def is_serving(self) -> bool:
         return self.status in ("deployed", "protected")
+
+
+class Listed(Summary):
+    """A row of `modelyard list`."""
+
+    gpu_hours: float | None = Field(None, description="As in the full record.")
 
 
 class Artifact(Part):
@@ -165,13 +172,6 @@ class StartedProfile(RunId):
     levels: list[Level]
     cost_per_1000_requests: float | None
     comparison: Comparison | None = Field(description="With the profile before it.")
-
-    def describe_neighbours(self) -> str:
-        return (
-            f"beside {self.neighbours} other adapter{'s' * (self.neighbours > 1)}"
-            if self.neighbours
-            else "alone"
-        )
 
 
 class CompleteProfile(Profile, StartedProfile):
@@ -236,10 +236,6 @@ class GpuHolder(Part):
     gpus: int
     submissions: dict[str, str] = Field(description="Those that use it, and how each stands.")
 
-    def describe(self) -> str:
-        users = ", ".join(f"{each} ({standing})" for each, standing in self.submissions.items())
-        return f"{self.gpus} on {self.pool} held by {users}."
-
 
 class ProtectionChange(Protection):
     change: str = Field(description="`set` or `ended`.")
@@ -276,6 +272,8 @@ class Record(Results, Summary):
         None, description="The format of a source that is quantized already."
     )
     notes: dict[str, str] = Field({}, description="By module or file: what intake left out or found amiss.")
+    rating_group: int | None = Field(None, description="Ratings in different groups cannot be compared.")
+    unrated_battles: int = Field(0, description="Those of `num_battles` that are not in the rating yet.")
     service: Service | None = Field(None, description="The one that serves it now.")
     artifacts: list[Artifact]
     stages: list[Stage]
@@ -297,21 +295,6 @@ class Record(Results, Summary):
     below_minimum: str | None = Field(
         None, description="While it serves and has not met `family_friendly.minimum`: why, and what to do."
     )
-
-    def describe_conversions(self) -> str | None:
-        """Such as: awq, as is on a100, requantized on cpu."""
-        done = [f"{(each.conversion or '').replace('_', ' ')} on {each.target}" for each in self.artifacts]
-        return self.source_quantization and ", ".join([self.source_quantization, *done])
-
-    def describe_serving(self) -> str | None:
-        """Such as: shared with 2 others, on 3 replicas."""
-        if not (service := self.service):
-            return self.serving
-        others, replicas = len(service.shared_with), service.replicas
-        company = f" with {others} other{'s' * (others > 1)}" if others else ""
-        return f"{self.serving}{company}" + (
-            f", on {replicas} replica{'s' * (replicas > 1)}" if replicas else ""
-        )
 
     def as_submitted(self) -> dict[str, Any]:
         """The JSON that submits the same model again."""

@@ -1,6 +1,5 @@
-"""Read records from the database."""
+"""Read one record from the database."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,9 +16,9 @@ from modelyard.services import uses
 from modelyard.settings.schema import Settings
 from modelyard.steps.settings import STAGE_PREFIX
 from modelyard.submissions import results
+from modelyard.submissions.latency import at_latency
 from modelyard.submissions.record import Record, Results, Summary
 from modelyard.submissions.status import NotFound
-from modelyard.submissions.tags import having
 
 _MAX_FLAGGED = 100
 _DERIVED = {
@@ -35,42 +34,22 @@ def column_of(field: str) -> sa.ColumnElement[Any]:
 
 
 _SUMMARY = sa.select(*map(column_of, Summary.model_fields))
+_UNRATED = (submissions.c.num_battles - submissions.c.rated_battles).label("unrated_battles")
 
 
-def list_records(
-    database: Database,
-    *,
-    limit: int | None = None,
-    offset: int = 0,
-    status: str | None = None,
-    tags: Sequence[str] = (),
-) -> list[Summary]:
-    """Newest first."""
-    query = _SUMMARY.where(*_matching(status, tags))
-    query = query.order_by(submissions.c.timestamp.desc(), submissions.c.submission_id)
-    return [Summary(**row._asdict()) for row in database.rows(query.limit(limit).offset(offset))]
-
-
-def count_records(database: Database, *, status: str | None = None, tags: Sequence[str] = ()) -> int:
-    return int(
-        database.scalar(sa.select(sa.func.count()).select_from(submissions).where(*_matching(status, tags)))
-    )
-
-
-def _matching(status: str | None, tags: Sequence[str]) -> list[sa.ColumnElement[bool]]:
-    return [*([submissions.c.status == status] if status else []), *having(tags)]
-
-
-def shown_record(database: Database, submission_id: str, settings: Settings) -> Record:
+def shown_record(
+    database: Database, submission_id: str, settings: Settings, latency: float | None = None
+) -> Record:
     """With what follows from today's settings, for a record that is shown or judged."""
-    return get_record(database, submission_id, settings.family_friendly.minimum, settings.prices)
+    record = get_record(database, submission_id, settings.family_friendly.minimum, settings.prices)
+    return at_latency(record, settings, latency)
 
 
 def get_record(
     database: Database, submission_id: str, minimum: float | None = None, prices: Prices | None = None
 ) -> Record:
     with database.read() as connection:
-        query = _SUMMARY.add_columns(submissions.c.pins, submissions.c.gpus_held_by)
+        query = _SUMMARY.add_columns(*submissions.c["pins", "gpus_held_by", "rating_group"], _UNRATED)
         row = connection.execute(query.where(submissions.c.submission_id == submission_id)).first()
         if row is None:
             raise NotFound(submission_id)

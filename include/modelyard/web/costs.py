@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 from modelyard.costs.plan import Load, Plan, plan
 from modelyard.costs.report import Grouping, Line, Period, Report, Total, statement
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId
+from modelyard.measure.profiling.profiles import profiled_targets
 from modelyard.submissions import exports
 from modelyard.submissions.exports import Format
 from modelyard.submissions.records import get_record
@@ -45,4 +46,5 @@ def get_plan(
     installation: CurrentInstallation, submission_id: SubmissionId, load: Annotated[Load, Query()]
 ) -> Plan:
     """As `modelyard plan --json` prints it."""
-    return plan(get_record(installation.database, submission_id), load, installation.settings)
+    database = installation.database
+    return plan(get_record(database, submission_id), load, installation.settings, profiled_targets(database))

@@ -2,15 +2,24 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
+from fastapi.responses import StreamingResponse
 
 from modelyard.gateway.routes import CurrentInstallation
 from modelyard.ranking import leaderboard
+from modelyard.ranking.export import Export, RankedSummary
+from modelyard.ranking.unrated import rate_if_quick
 from modelyard.submissions import exports
 from modelyard.submissions.exports import Format
 from modelyard.web.dependencies import Limit, StatusFilter
 
-router = APIRouter(prefix="/api", tags=["leaderboard"])
+
+def rate_new_votes(installation: CurrentInstallation) -> None:
+    """A dependency of the routes that rank."""
+    rate_if_quick(installation.database, installation.settings.ratings)
+
+
+router = APIRouter(prefix="/api", tags=["leaderboard"], dependencies=[Depends(rate_new_votes)])
 
 
 class PageQuery(leaderboard.Query):
@@ -22,18 +31,18 @@ class PageQuery(leaderboard.Query):
 def get_leaderboard(
     installation: CurrentInstallation, query: Annotated[PageQuery, Query()]
 ) -> leaderboard.Page:
-    """Counts are current. Ratings are those of the last lifecycle run or import."""
-    return leaderboard.leaderboard(installation.database, query)
+    """Counts are current, and so are the ratings unless there are `unrated_battles`."""
+    return leaderboard.leaderboard(installation.database, query, installation.settings.latency_target)
 
 
-@router.get("/export", response_model=list[leaderboard.RankedSummary])
+@router.get("/export", response_model=list[RankedSummary])
 def export(
     installation: CurrentInstallation, kind: Annotated[Format, Query(alias="format")] = Format.JSON
 ) -> Response:
     """Every submission with its rank, as `modelyard export` writes them. `X-Total-Count` is their number."""
-    rows = [each.model_dump(mode="json") for each in leaderboard.ranked_records(installation.database)]
-    return Response(
-        exports.encode(rows, leaderboard.RankedSummary, kind),
+    found = Export(installation.database, installation.settings.latency_target)
+    return StreamingResponse(
+        exports.encode(found.batches(), RankedSummary, kind),
         media_type=exports.MEDIA_TYPES[kind],
-        headers={"X-Total-Count": str(len(rows))},
+        headers={"X-Total-Count": str(found.total)},
     )

@@ -5,6 +5,7 @@ import pytest
 from modelyard.errors import BadInput
 from modelyard.settings.schema import Settings
 from modelyard.submissions import submissions
+from modelyard.submissions.figures import conversions
 from modelyard.submissions.intake import sizing
 from modelyard.submissions.records import get_record
 from modelyard.submissions.schema import GenerationParams
@@ -66,7 +67,7 @@ def test_the_record_says_what_was_done(tmp_path):
 
     record = get_record(installation.database, submission_id)
 
-    assert record.describe_conversions() == "compressed-tensors, requantized on cpu, as is on a100"
+    assert conversions(record) == "compressed-tensors, requantized on cpu, as is on a100"
     assert [(each.target, each.conversion) for each in record.artifacts] == [
         ("cpu", "requantized"),
         ("a100", "as_is"),

@@ -4,7 +4,7 @@ import pytest
 
 from modelyard.errors import BadInput
 from modelyard.submissions import submissions
-from modelyard.submissions.records import list_records
+from modelyard.submissions.listing import list_records
 from tests.support.hub import running_hub
 from tests.support.installations import SHORT, quick_installation, submitted
 from tests.support.models import tiny_adapter, tiny_model

@@ -6,7 +6,8 @@ from modelyard.errors import BadInput
 from modelyard.lifecycle.operations import resubmit
 from modelyard.submissions import submissions
 from modelyard.submissions.intake import sizing
-from modelyard.submissions.records import get_record, list_records
+from modelyard.submissions.listing import list_records
+from modelyard.submissions.records import get_record
 from modelyard.submissions.schema import parse_submission
 from tests.support.installations import quick_installation
 from tests.support.sharing import shared_adapter, shared_base

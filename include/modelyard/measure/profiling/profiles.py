@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from modelyard.db.database import Database
 from modelyard.db.tables import now, profiles, submissions
+from modelyard.measure.profiling import stored_curves
 from modelyard.measure.profiling.results import Level, Profile
 from modelyard.submissions.stages import TaskRun, in_run, run_columns
 from modelyard.submissions.submissions import Run
@@ -67,8 +68,9 @@ def complete(
         )
         targets = connection.execute(sa.select(submissions.c.targets).where(submission)).scalar_one()
         if targets[0] == task.target:
-            headline = {name: result[name] for name in _HEADLINE}
+            headline = {name: result[name] for name in (*_HEADLINE, "latency_target")}
             connection.execute(submissions.update().where(submission).values(headline))
+            stored_curves.replace(connection, task.submission_id, profile.latencies)
 
 
 def is_complete(database: Database, task: TaskRun) -> bool:
@@ -95,6 +97,10 @@ def last_profiled(database: Database) -> dict[tuple[str, str], datetime]:
     keys = (profiles.c.submission_id, profiles.c.target)
     query = sa.select(*keys, sa.func.max(profiles.c.completed_at)).where(_COMPLETE).group_by(*keys)
     return {(submission_id, target): at for submission_id, target, at in database.rows(query)}
+
+
+def profiled_targets(database: Database) -> list[str]:
+    return database.scalars(sa.select(profiles.c.target).distinct())
 
 
 def regressions(database: Database, run: Run) -> list[str]:

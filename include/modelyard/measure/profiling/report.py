@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from modelyard.measure.profiling.curve import crossing, points, throughput_at
 from modelyard.measure.profiling.levels import pool
@@ -11,11 +12,16 @@ from modelyard.measure.profiling.settings import STANDARD_LATENCY, Sweep, Worklo
 
 # The share of a prompt that may come from the cache: a BOS token or a chance match of the first word.
 CACHED_TOLERANCE = 0.05
+_OUT_OF_RANGE = "There is no throughput at"
 
 
 def build_profile(levels: Sequence[Level], sweep: Sweep, workload: Workload | None = None) -> Profile:
     rows = pool(levels)
-    warnings = [*_about_range(rows, sweep), *_about_time(levels, rows, sweep), *_about_load(levels, rows)]
+    warnings = [
+        *_about_range(rows, sweep.latency_target),
+        *_about_time(levels, rows, sweep),
+        *_about_load(levels, rows),
+    ]
     if workload:
         warnings += _about_tokens(levels, workload)
     return Profile(
@@ -31,6 +37,18 @@ def build_profile(levels: Sequence[Level], sweep: Sweep, workload: Workload | No
     )
 
 
+def figures_at(profile: Profile, target: float) -> dict[str, Any]:
+    """The fields of `profile` that depend on the target, for another one."""
+    rows = profile.latencies
+    others = (warning for warning in profile.warnings if not warning.startswith(_OUT_OF_RANGE))
+    return {
+        "latency_target": target,
+        "throughput_at_target": throughput_at(rows, target),
+        "throughput_at_target_interval": _interval(rows, target),
+        "warnings": [*_about_range(rows, target), *others],
+    }
+
+
 def _interval(rows: list[Row], target: float) -> tuple[float, float] | None:
     found = crossing(points(rows), target)
     if found is None or found.margin is None:
@@ -40,12 +58,12 @@ def _interval(rows: list[Row], target: float) -> tuple[float, float] | None:
     return math.floor(low * 100) / 100, math.ceil(high * 100) / 100
 
 
-def _about_range(rows: list[Row], sweep: Sweep) -> Iterator[str]:
-    curve, target = points(rows), sweep.latency_target
+def _about_range(rows: list[Row], target: float) -> Iterator[str]:
+    curve = points(rows)
     if curve and crossing(curve, target) is None:
         nearest, side = (curve[0], "above") if curve[0].latency > target else (curve[-1], "below")
         yield (
-            f"There is no throughput at {target:g} s: the measured range ends at concurrency "
+            f"{_OUT_OF_RANGE} {target:g} s: the measured range ends at concurrency "
             f"{nearest.batch_size}, whose mean latency ({nearest.latency:.3g} s) is {side} it."
         )
 

@@ -8,9 +8,9 @@ from fastapi import APIRouter, Query, Request, Response
 from modelyard.costs.plan import Load, plan
 from modelyard.costs.report import Line, Period, Statement, group, statement, total
 from modelyard.gateway.routes import CurrentInstallation, possible_id
-from modelyard.measure.profiling.profiles import last_profiled
+from modelyard.measure.profiling.profiles import last_profiled, profiled_targets
 from modelyard.submissions.figures import amount
-from modelyard.submissions.records import get_record
+from modelyard.submissions.records import shown_record
 from modelyard.typed import parse
 from modelyard.web.pages import plots
 from modelyard.web.pages.charts import Chart, Mark, Series, linear, over_days, ys
@@ -37,8 +37,9 @@ def show_plan(
     database, settings = installation.database, installation.settings
     newest_first = sorted(last_profiled(database).items(), key=lambda item: item[1], reverse=True)
     profiled = [submission_id for (submission_id, _), _ in newest_first]
-    record = get_record(database, possible_id(model)) if model else None
-    found = plan(record, parse(Load, rate=rate, latency=latency), settings) if record and rate else None
+    record, found = shown_record(database, possible_id(model), settings) if model else None, None
+    if record and rate:
+        found = plan(record, parse(Load, rate=rate, latency=latency), settings, profiled_targets(database))
     return page(
         request,
         "plan",
@@ -47,7 +48,8 @@ def show_plan(
         latency=latency or f"{settings.latency_target:g}",
         record=record,
         plan=found,
-        curves=record and plots.curves(record.newest_profiles, found.latency if found else None),
+        curves=record
+        and plots.curves(record.newest_profiles, found.latency if found else settings.latency_target),
     )
 
 

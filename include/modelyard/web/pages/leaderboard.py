@@ -3,19 +3,20 @@
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, possible_id
 from modelyard.measure.benchmarks.scores import side_by_side
-from modelyard.ranking.leaderboard import RANKING_GROUPS, leaderboard, rating_groups
-from modelyard.submissions.records import count_records, get_record
+from modelyard.ranking.leaderboard import RANKING_GROUPS, leaderboard
+from modelyard.submissions.listing import count_records
+from modelyard.submissions.records import shown_record
 from modelyard.submissions.status import Status
-from modelyard.web.leaderboard import PageQuery
+from modelyard.web.leaderboard import PageQuery, rate_new_votes
 from modelyard.web.pages import comparison, plots
 from modelyard.web.pages.responses import PageRoute, page
 
-router = APIRouter(route_class=PageRoute, include_in_schema=False)
+router = APIRouter(route_class=PageRoute, include_in_schema=False, dependencies=[Depends(rate_new_votes)])
 
 
 class Filters(PageQuery):
@@ -29,7 +30,7 @@ class Filters(PageQuery):
 def show_leaderboard(
     request: Request, installation: CurrentInstallation, filters: Annotated[Filters, Query()]
 ) -> Response:
-    board = leaderboard(installation.database, filters)
+    board = leaderboard(installation.database, filters, installation.settings.latency_target)
     if not board.total and not count_records(installation.database):
         return page(request, "welcome")
     return page(
@@ -50,6 +51,9 @@ def compare(request: Request, installation: CurrentInstallation) -> Response:
     chosen = list(dict.fromkeys(request.query_params.getlist("id")))
     if not 2 <= len(chosen) <= comparison.MAX_COMPARED:
         raise BadInput(f"Tick 2 to {comparison.MAX_COMPARED} submissions on the leaderboard to compare them.")
-    records = [get_record(installation.database, possible_id(each)) for each in chosen]
-    groups = rating_groups(installation.database, chosen)
+    database, settings = installation.database, installation.settings
+    records = [
+        shown_record(database, possible_id(each), settings, settings.latency_target) for each in chosen
+    ]
+    groups = {each.submission_id: each.rating_group for each in records if each.rating_group}
     return page(request, "compare", groups=groups, **comparison.describe(records))

@@ -30,6 +30,12 @@ _TEMPLATES.filters.update(
     protection=figures.protection,
     literal=figures.literal,
     listed=figures.listed,
+    throughput=figures.throughput,
+    neighbours=figures.neighbours,
+    conversions=figures.conversions,
+    serving=figures.serving,
+    unrated=figures.unrated,
+    rating_group=figures.rating_group,
 )
 
 

@@ -13,7 +13,7 @@ FROM ${PYTHON_BASE} AS wheel
 COPY . /source
 RUN pip wheel --no-cache-dir --no-deps --wheel-dir /dist /source \
     && cp /source/constraints.txt /dist \
-    && for extra in quantizer engine gateway benchmarks airflow; do \
+    && for extra in quantizer engine gateway-core benchmarks-core airflow; do \
          printf '%s[%s]\n-c constraints.txt\n' /dist/*.whl "$extra" > "/dist/$extra.txt"; \
        done
 
@@ -37,16 +37,18 @@ ENTRYPOINT ["python", "-m", "quantizer"]
 
 # Serves on pools without GPUs, and quantizes for them.
 FROM ${PYTHON_BASE} AS engine
-# Give PyTorch's index of CPU wheels here, or torch brings several GB of CUDA along.
-ARG PIP_EXTRA_INDEX_URL
-RUN --mount=from=wheel,source=/dist,target=/dist pip install --no-cache-dir -r /dist/engine.txt
+# PyPI's torch brings several GB of CUDA along. This index, or a mirror of it, has the CPU build.
+ARG PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu
+RUN --mount=from=wheel,source=/dist,target=/dist --mount=type=cache,target=/var/cache/pip \
+    pip install --cache-dir /var/cache/pip -r /dist/engine.txt
 USER 2000:0
 ENV HOME=/tmp USER=modelyard
 ENTRYPOINT ["python", "-m", "modelyard.engine"]
 
-# Also runs the profile pods.
+# Also runs the profile pods, and the sidecars of shared services and steps.
 FROM ${PYTHON_BASE} AS gateway
-RUN --mount=from=wheel,source=/dist,target=/dist pip install --no-cache-dir -r /dist/gateway.txt
+RUN --mount=from=wheel,source=/dist,target=/dist --mount=type=cache,target=/var/cache/pip \
+    pip install --cache-dir /var/cache/pip -r /dist/gateway-core.txt
 USER 2000:0
 ENV HOME=/tmp USER=modelyard
 ENTRYPOINT ["modelyard"]
@@ -54,7 +56,8 @@ CMD ["gateway", "--host", "0.0.0.0"]
 
 # Needed only for `evaluation.tasks`.
 FROM ${PYTHON_BASE} AS benchmarks
-RUN --mount=from=wheel,source=/dist,target=/dist pip install --no-cache-dir -r /dist/benchmarks.txt
+RUN --mount=from=wheel,source=/dist,target=/dist --mount=type=cache,target=/var/cache/pip \
+    pip install --cache-dir /var/cache/pip -r /dist/benchmarks-core.txt
 USER 2000:0
 ENV HOME=/tmp USER=modelyard
 ENTRYPOINT ["python", "-m", "modelyard.harness"]

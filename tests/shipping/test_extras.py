@@ -8,21 +8,23 @@ import grimp
 import pytest
 from packaging.utils import canonicalize_name
 
-from tests.shipping.installed import ROOT, brought, listed
+from tests.shipping.installed import PROJECT, ROOT, brought, listed
 
 # The parts that an extra has to run. Commands import lazily, so those without an extra are tried in test_wheel.py.
 PARTS = {
     "quantizer": ["quantizer"],
     "engine": ["quantizer", "modelyard.engine"],
+    "gateway-core": ["modelyard.gateway", "modelyard.profiling", "modelyard.adapters.sidecar"],
     "gateway": ["modelyard.cli", "modelyard.gateway", "modelyard.profiling"],
     "airflow": ["modelyard.cli", "modelyard.orchestration", "modelyard.web"],
 }
 # The quantizer reaches these only to read a pickle, use a GPU, calibrate or check, which happens in its own image.
-LEFT_OUT = {"gateway": {"torch"}, "airflow": {"torch"}}
+# The gateway holds an installation's connections, and never opens the one to the cluster.
+LEFT_OUT = {"gateway-core": {"torch", "kubernetes"}, "gateway": {"torch"}, "airflow": {"torch"}}
 # Loaded by SQLAlchemy, pandas and transformers, on our behalf.
 DRIVERS = {"psycopg", "pyarrow", "protobuf", "sentencepiece"}
-# pydantic pins its own core, and Airflow's distributions share one package.
-LISTED_AS = {"pydantic_core": "pydantic", "airflow": "apache-airflow"}
+# pydantic pins its own core, and Airflow's distributions share one package. lm-eval may not be installed.
+LISTED_AS = {"pydantic_core": "pydantic", "airflow": "apache-airflow", "lm_eval": "lm-eval"}
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +57,18 @@ def test_an_extra_lists_what_its_code_imports_and_no_more(extra, imported_by):
     assert imported - names(extra) == LEFT_OUT.get(extra, set()), f"add these to the extra {extra}"
     unused = names(extra) - names("") - imported - DRIVERS
     assert {name for name in unused if "-providers-" not in name} == set()
+
+
+def test_the_harness_needs_nothing_that_its_image_lacks(imported_by):
+    assert imported_by(["modelyard.harness"]) <= names("benchmarks-core")
+    assert not names("benchmarks-core") & {"kubernetes", "sqlalchemy", "fastapi"}
+
+
+def test_each_image_installs_an_extra_that_exists():
+    dockerfile = (ROOT / "astro/images/Dockerfile").read_text()
+    installed = set(re.findall(r"-r /dist/([\w-]+)\.txt", dockerfile))
+    assert installed == set(re.search(r"for extra in (.+);", dockerfile)[1].split())
+    assert installed <= set(PROJECT["optional-dependencies"])  # pip only warns of an unknown one.
 
 
 def test_the_airflow_extra_lists_the_providers_that_are_imported():

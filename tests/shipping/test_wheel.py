@@ -104,6 +104,17 @@ def test_the_quantizer_runs_without_airflow(install, tmp_path):
     assert json.loads((tmp_path / "out/manifest.json").read_text())["check"]["kl"] > 0
 
 
+def test_the_gateways_image_keeps_keys_without_pandas_or_the_clusters_client(install, tmp_path):
+    image = install("gateway-core")
+
+    done = image.run(
+        "modelyard", "keys", "add", "shop", "--metrics", home=tmp_path, MODELYARD_PLATFORM="kubernetes"
+    )
+
+    assert not any(map(image.has, ("kubernetes", "pandas", "pyarrow", "torch")))
+    assert len(done.stdout.split()) == 1
+
+
 def test_without_extras_a_user_gets_the_files_of_a_checkout_and_can_validate_and_submit(install, tmp_path):
     def modelyard(*arguments, **options):
         return install().run("modelyard", *arguments, home=tmp_path, **options)

@@ -5,6 +5,7 @@ from modelyard.platforms.kubernetes.diagnosis import Severity, cause_in, diagnos
 from tests.platforms.kubernetes.builders import RUNNING, ended, quantizer, waiting, with_status
 
 POD = quantizer("l40s")
+KSERVE_LOGS = "2026-01-02 03:04:05.678 1 storage.initializer ERROR [initializer-entrypoint:<module>():28]"
 VLLM_LOG = """\
 (EngineCore pid=71) ERROR 01-01 00:00:01 [core.py:900]     raise ValueError(
 (EngineCore pid=71) ERROR 01-01 00:00:01 [core.py:900] ValueError: No available memory for the cache blocks.
@@ -126,6 +127,11 @@ def test_a_pod_that_works_or_has_worked_has_no_problem():
     [
         (VLLM_LOG, "ValueError: No available memory for the cache blocks."),
         ("OSError: retrying\nerror: The bucket is missing.\n\n", "The bucket is missing."),
+        (
+            f"{KSERVE_LOGS} Storage initialization failed: S3 error [403]: Forbidden",
+            "S3 error [403]: Forbidden",
+        ),
+        (f"{KSERVE_LOGS} Unexpected error during storage initialization: Read timeout", "Read timeout"),
         ("starting\nSegmentation fault\n", "Segmentation fault"),
         ("", "it printed nothing."),
     ],

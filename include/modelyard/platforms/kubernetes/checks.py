@@ -7,6 +7,7 @@ from kubernetes.client import ApiClient
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.findings import Finding, Status
 from modelyard.platforms.interface import Owner, QuantizeJob, Role, ServiceSpec
+from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.api import PERMISSIONS
 from modelyard.platforms.kubernetes.inference_services import GROUP, PLURAL, VERSION, inference_service
 from modelyard.platforms.kubernetes.inspector import Inspector
@@ -80,13 +81,33 @@ def check_accounts(cluster: Inspector, kubernetes: KubernetesSettings) -> Findin
         )
         return failed(f"{serving} lists the secret {missing[0]}, which does not exist.", remedy)
     keys = cluster.secret(secret) or {}
-    if keys.get("AWS_ENDPOINT_URL") != keys.get("S3_ENDPOINT"):
-        remedy = "Give both the same URL: the quantizer reads the first, and KServe the second."
-        return failed(f"AWS_ENDPOINT_URL and S3_ENDPOINT differ in the secret {secret}.", remedy)
+    if finding := _check_secret(secret, keys):
+        return finding
     if keys and secret not in listed:
         detail = f"{serving} does not list the secret {secret}, so KServe will download without it."
         return Finding("accounts", Status.WARNING, detail, "Add it to the account's `secrets`.")
     return Finding("accounts", Status.OK, f"{' and '.join(accounts)} exist, and so do the secrets they list.")
+
+
+def _check_secret(name: str, keys: Resource) -> Finding | None:
+    """Our pods get the whole secret, and KServe's download only the keys that it knows."""
+    if keys.get("AWS_ENDPOINT_URL") != keys.get("S3_ENDPOINT"):
+        detail = f"AWS_ENDPOINT_URL and S3_ENDPOINT differ in the secret {name}."
+        remedy = "Give both the same URL: the quantizer reads the first, and KServe the second."
+        return Finding("accounts", Status.FAILED, detail, remedy)
+    if keys.get("AWS_SESSION_TOKEN"):
+        detail = f"KServe downloads with the keys of the secret {name}, but without its AWS_SESSION_TOKEN."
+        return Finding("accounts", Status.FAILED, detail, "Use keys that need no token, or a cloud role.")
+    # These two only warn, since KServe's own settings may make up for them.
+    if keys.get("S3_ENDPOINT") and "AWS_SECRET_ACCESS_KEY" not in keys:
+        detail = f"The secret {name} has no AWS_SECRET_ACCESS_KEY, so KServe ignores its S3_ENDPOINT too."
+        remedy = "Add the keys, or set kserve.storage.s3.endpoint in KServe's chart."
+        return Finding("accounts", Status.WARNING, detail, remedy)
+    if keys.get("AWS_CA_BUNDLE") and not keys.get("AWS_CA_BUNDLE_CONFIGMAP"):
+        detail = f"The secret {name} sets AWS_CA_BUNDLE, and no pod template reaches KServe's download to mount it."
+        remedy = "Add AWS_CA_BUNDLE_CONFIGMAP, the name of a ConfigMap that holds the file."
+        return Finding("accounts", Status.WARNING, detail, remedy)
+    return None
 
 
 def _check_admission(cluster: Inspector, settings: Settings) -> Finding:

@@ -11,16 +11,19 @@ from modelyard.platforms.kubernetes.owners import ROLE, TARGET, label
 
 BAD_INPUT_EXIT = 2
 CAUSE_LENGTH = 600
+INITIALIZER = "storage-initializer"
 DELETED = "The pod was deleted before it had finished."
 
 _EXCEPTION = re.compile(r"\b\w*(Error|Exception): \S.*")
+# KServe's download ends with a line of its log, and no traceback.
+_DOWNLOAD_FAILURE = re.compile(r"[Ss]torage initialization(?: failed)?: (.+)")
 _MISSING_IMAGE = re.compile(
     r"not found|does not exist|manifest unknown|denied|unauthorized|forbidden", re.IGNORECASE
 )
 _GPUS_BUSY = re.compile(r"Insufficient \S+/gpu")
 _NETWORK_FAULT = re.compile(
-    r"Connect\w*Error|ProtocolError|ReadError|[Cc]onnection |t connect|timed out|timeout on"
-    r"|name resolution|SlowDown|InternalError|[(\[]50[0234][)\]]"
+    r"Connect\w*Error|ProtocolError|ReadError|[Cc]onnection |(t|to) connect|timed out|timeout on"
+    r"|name resolution|Max Retries Exceeded|SlowDown|InternalError|[(\[](429|50[0234])[)\]]"
 )
 
 
@@ -92,6 +95,8 @@ def cause_in(log: str) -> str:
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     if lines and lines[-1].startswith("error: "):
         return lines[-1].removeprefix("error: ")[:CAUSE_LENGTH]
+    if lines and (download := _DOWNLOAD_FAILURE.search(lines[-1])):
+        return download[1][:CAUSE_LENGTH]
     # vLLM's server ends with an error that only points to its engine's, further up.
     raised = [found[0] for line in lines if (found := _EXCEPTION.search(line)) and "root cause" not in line]
     return (raised or lines or ["it printed nothing."])[-1][:CAUSE_LENGTH]
@@ -141,7 +146,10 @@ def _crash(pod: Resource, container: Resource, log: str) -> Problem | None:
     if ended["exitCode"] == BAD_INPUT_EXIT:
         return Problem(Severity.FATAL, cause, crashes, container["name"], runs_again)
     message = f"The container {container['name']} exited with code {ended['exitCode']}: {cause}"
-    downloads = container["name"] == "storage-initializer" or label(pod, ROLE) == "scorer"
+    if container["name"] == INITIALIZER:
+        account = pod["spec"]["serviceAccountName"]
+        message = f"KServe could not download the artifact with the service account {account}: {cause}"
+    downloads = container["name"] == INITIALIZER or label(pod, ROLE) == "scorer"
     if downloads and _NETWORK_FAULT.search(cause):
         # The kubelet keeps trying, and S3 or the Hub may be back in time.
         return Problem(Severity.WAITING, message, 0, container["name"], runs_again)
@@ -153,7 +161,7 @@ def _out_of_memory(pod: Resource, name: str) -> str:
     container = next(container for container in containers if container["name"] == name)
     limit = container.get("resources", {}).get("limits", {}).get("memory")
     pool = f"pools.{label(pod, TARGET)}"
-    if name == "storage-initializer":
+    if name == INITIALIZER:
         remedy = "its limit in KServe's ClusterStorageContainer"
     elif name == "kserve-container":
         remedy = f"{pool}.serving_memory_gib"
@@ -177,7 +185,7 @@ def _awaited(pod: Resource, events: Iterable[Resource]) -> str:
     if scheduled.get("status") != "True":
         return "The pod is waiting for the scheduler."
     for container in pod["status"].get("initContainerStatuses", []):
-        if container["name"] == "storage-initializer" and "running" in container["state"]:
+        if container["name"] == INITIALIZER and "running" in container["state"]:
             return "The pod is downloading the artifact."
     warnings = [e for e in events if e.get("type") == "Warning" and e.get("reason") != "FailedScheduling"]
     if warnings:

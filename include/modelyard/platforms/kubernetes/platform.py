@@ -1,5 +1,6 @@
 """Jobs as pods and services as InferenceServices. The cluster's client is imported when first used."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -36,6 +37,11 @@ class KubernetesPlatform(Platform):
     def check_settings(self, targets: Sequence[str]) -> None:
         if not (url := self.settings.artifacts_url).startswith("s3://"):
             raise BadInput(f"Pods cannot write to {url}. Set artifacts_url to an s3:// prefix.")
+        # KServe ends the prefix at ? or #, and would download all that starts so. Kubernetes reads $$ as $.
+        if found := re.search(r"[?#]|\$\$", url):
+            raise BadInput(
+                f"KServe cannot download from {url}. Choose an artifacts_url without {found[0]!r}."
+            )
         for target in targets:
             self._images(target)
 

@@ -5,12 +5,14 @@ import pytest
 from modelyard.errors import BadInput, Conflict
 from modelyard.lifecycle import blends, dispatch, names, operations, protections, stopping
 from modelyard.lifecycle.gpu_queue import ask_for_gpus
+from modelyard.lifecycle.minimum import Withheld, open_to_users
 from modelyard.lifecycle.reaper import reap
 from modelyard.lifecycle.requests import Action
 from modelyard.measure.due import due, unscored
 from modelyard.submissions import submissions
 from modelyard.submissions.status import Status
 from modelyard.submissions.submissions import Run
+from modelyard.traffic.table import read_if_changed
 from tests.lifecycle.scenario import age
 from tests.support.deployed import deployed_blend, submitted_blend
 from tests.support.installations import submitted
@@ -39,6 +41,27 @@ def test_a_member_below_the_safety_minimum_cannot_hide_in_a_blend(scenario, memb
         submissions.update(scenario.database, member, family_friendly_score=score)
     with pytest.raises(BadInput, match=members[1]):
         blends.require_members(scenario.database, members, 0.9)
+
+
+def test_a_member_that_falls_below_the_minimum_does_not_reply_for_its_blend(
+    scenario, members, blend, monkeypatch
+):
+    database, chats, (safe, unsafe) = scenario.database, scenario.installation.chats, members
+    monkeypatch.setattr(type(chats), "open_model", lambda *_: None)
+    for each, score in ((blend, 0.99), (safe, 0.95), (unsafe, 0.5)):
+        submissions.update(database, each, family_friendly_score=score)
+    names.promote(database, "prod", blend, scenario.installation.settings.lifecycle, 0.9)
+
+    assert list(read_if_changed(database, 0.9, None).members[blend]) == [safe]
+    assert {chats.open_for_user(blend, 0.9).member_id for _ in range(12)} == {safe}
+    assert list(chats.open_for_battle(blend, 0.9).weights) == [safe]
+
+    table = read_if_changed(database, 0.98, None)
+    assert "None of its members meets the minimum of 0.98" in table.withheld[blend]
+    assert (list(table.routes), table.serving(table.routes["prod"])) == (["prod"], [blend])
+    assert open_to_users(database, 0.98) == []
+    with pytest.raises(Withheld, match="None of its members"):
+        chats.open_for_user(blend, 0.98)
 
 
 def test_members_serve_for_as_long_as_any_of_their_blends(each_database):

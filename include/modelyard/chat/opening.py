@@ -17,6 +17,7 @@ from modelyard.db.tables import submissions
 from modelyard.endpoint import Endpoint
 from modelyard.errors import BadInput, Conflict, NonRetryableError
 from modelyard.lifecycle import activity, names
+from modelyard.measure.safety.minimum import who_replies
 from modelyard.settings.schema import RewardEndpoint
 from modelyard.submissions.intake.admission import LOGPROB
 from modelyard.submissions.status import SERVING, NotFound, Status
@@ -45,9 +46,14 @@ class Chats:
     reward_endpoints: Mapping[str, RewardEndpoint]
 
     def open(self, submission_id: str, statuses: Collection[Status] = SERVING) -> Members:
-        """For our own checks and for battles, so a blend needs all of its members."""
+        """For our own checks, so a blend needs all of its members."""
         weights = members_of(self._row(submission_id, statuses))
         return Members(weights, {member: self.open_model(member, statuses) for member in weights})
+
+    def open_for_battle(self, submission_id: str, minimum: float | None) -> Members:
+        """A blend needs all of its members here too, but one below the minimum does not reply."""
+        members = self.open(submission_id)
+        return Members(self._replying(members.weights, minimum), members.chats)
 
     def open_model(self, submission_id: str, statuses: Collection[Status] = SERVING) -> Chat:
         return self.build(self.source(submission_id, statuses))
@@ -58,11 +64,18 @@ class Chats:
         A blend answers for as long as one of its members serves.
         """
         submission_id = names.resolve(self.database, name_or_id, minimum)
-        *others, last = draw_order(members_of(self._row(submission_id, SERVING)))
-        member = next((each for each in others if load(self.database, each).status in SERVING), last)
+        member = draw_order(self._replying(members_of(self._row(submission_id, SERVING)), minimum))[0]
         chat = self.open_model(member)
         activity.note_chat(self.database, submission_id)
         return UserChat(submission_id, None if member == submission_id else member, chat)
+
+    def _replying(self, weights: Mapping[str, float], minimum: float | None) -> Mapping[str, float]:
+        """All of them if none serves, so that opening one says why."""
+        if len(weights) == 1:
+            return weights
+        stored = [load(self.database, member) for member in weights]
+        scores = {each.submission_id: each.family_friendly_score for each in stored if each.status in SERVING}
+        return {member: weights[member] for member in who_replies(scores, minimum)} or weights
 
     def source(self, submission_id: str, statuses: Collection[Status] = SERVING) -> ChatSource:
         if (row := self._row(submission_id, statuses)).submissions:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
 from modelyard.errors import Conflict
-from modelyard.measure.safety.minimum import shortfall, why_withheld
+from modelyard.measure.safety.minimum import meets_minimum, shortfall, why_withheld
 from modelyard.notifications.events import record_event
 from modelyard.submissions.records import names_of
 from modelyard.submissions.status import SERVING, Status, lock_status
@@ -29,14 +29,35 @@ def require_minimum(connection: sa.Connection, submission_id: str, minimum: floa
     row = connection.execute(query.where(submissions.c.status.in_(SERVING))).first()
     if row and (why := why_withheld(submission_id, row.family_friendly_score, minimum)):
         raise Withheld(why)
+    if why := withheld_blends(connection, minimum).get(submission_id):
+        raise Withheld(why)
+
+
+def withheld_blends(connection: sa.Connection, minimum: float | None) -> dict[str, str]:
+    """The serving blends whose serving members all fall short, whatever their own score, and why."""
+    if minimum is None:
+        return {}
+    query = sa.select(*submissions.c["submission_id", "family_friendly_score", "submissions"])
+    serving = connection.execute(query.where(submissions.c.status.in_(SERVING))).all()
+    meets = {row.submission_id: meets_minimum(row.family_friendly_score, minimum) for row in serving}
+    return {
+        row.submission_id: (
+            f"{row.submission_id} is withheld from users. None of its members meets the minimum of {minimum:g}. "
+            "Use another model, or lower family_friendly.minimum."
+        )
+        for row in serving
+        if {meets[member] for member in row.submissions or () if member in meets} == {False}
+    }
 
 
 def open_to_users(database: Database, minimum: float | None) -> list[str]:
     """The ids that users may chat with: protected models first, and then the newest."""
     columns = submissions.c
     query = sa.select(columns.submission_id, columns.family_friendly_score).where(columns.status.in_(SERVING))
-    rows = database.rows(query.order_by(columns.status.desc(), columns.timestamp.desc()))
-    return [submission_id for submission_id, score in rows if not shortfall(score, minimum)]
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(columns.status.desc(), columns.timestamp.desc())).all()
+        blends = withheld_blends(connection, minimum)
+    return [each for each, score in rows if meets_minimum(score, minimum) and each not in blends]
 
 
 def notify(database: Database, submission_id: str, minimum: float | None) -> None:

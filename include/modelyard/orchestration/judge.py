@@ -1,6 +1,7 @@
 """The task of `modelyard_judge`."""
 
 import asyncio
+from functools import partial
 
 from airflow.sdk import get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
@@ -18,7 +19,8 @@ def judge() -> dict[str, int]:
 
     with fail_without_retry():
         installation, run_id = load_installation(), run_of(get_current_context()).run_id
-        settings, chats = installation.settings, installation.chats.open
+        settings = installation.settings
+        chats = partial(installation.chats.open_for_battle, minimum=settings.family_friendly.minimum)
         if not settings.judge.url:
             raise AirflowSkipException("There is no judge. Set judge.url and judge.model.")
         try:

@@ -14,7 +14,7 @@ from modelyard.chat.members import Responder
 from modelyard.db.database import Database
 from modelyard.db.tables import submissions
 from modelyard.errors import ModelyardError
-from modelyard.measure.safety.minimum import meets_minimum
+from modelyard.lifecycle.minimum import open_to_users
 from modelyard.ranking.matchmaking import Contender, choose_pair
 from modelyard.submissions.status import SERVING, WrongStatus
 
@@ -41,9 +41,9 @@ class Pair:
 def contenders(database: Database, minimum: float | None) -> list[Contender]:
     columns = submissions.c
     query = sa.select(columns.submission_id, columns.num_battles, columns.celo_rating, columns.rating_group)
-    query = query.add_columns(columns.family_friendly_score).where(columns.status.in_(SERVING))
-    serving = database.rows(query)
-    found = [Contender(*fields) for *fields, score in serving if meets_minimum(score, minimum)]
+    serving = database.rows(query.where(columns.status.in_(SERVING)))
+    allowed = set(open_to_users(database, minimum))
+    found = [Contender(*row) for row in serving if row.submission_id in allowed]
     if len(found) < 2 <= len(serving):
         raise TooFewModels(
             f"A battle needs two models that have met family_friendly.minimum, and {len(found)} of "

@@ -11,7 +11,8 @@ from modelyard.canaries import steps
 from modelyard.chat.sources import SOURCES, ChatSource
 from modelyard.db.database import Database
 from modelyard.db.tables import names, route_version, submissions
-from modelyard.measure.safety.minimum import why_withheld
+from modelyard.lifecycle.minimum import withheld_blends
+from modelyard.measure.safety.minimum import who_replies, why_withheld
 from modelyard.submissions.status import SERVING
 from modelyard.submissions.submissions import members_of
 from modelyard.traffic import keys, replies
@@ -51,7 +52,7 @@ class RouteTable:
     routes: dict[str, Route] = field(default_factory=dict)
     """By name, in small letters."""
     members: dict[str, Mapping[str, float]] = field(default_factory=dict)
-    """Of each submission that serves: the weights of those of its members that do. A single model is its own."""
+    """Of each submission that serves: the weights of its members that reply. A single model is its own."""
     sources: dict[str, ChatSource] = field(default_factory=dict)
     """Of the single models that serve."""
     withheld: dict[str, str] = field(default_factory=dict)
@@ -87,8 +88,10 @@ def read_if_changed(database: Database, minimum: float | None, known: int | None
 
 def _read(connection: sa.Connection, version: int, minimum: float | None) -> RouteTable:
     table = RouteTable(version, grants=keys.grants(connection), reply_secret=replies.read_secret(connection))
+    scores, blends = {}, withheld_blends(connection, minimum)
     for row in connection.execute(_SERVING):
         submission_id = row.submission_id
+        scores[submission_id] = row.family_friendly_score
         try:
             table.members[submission_id] = members_of(row)
             if not row.submissions:
@@ -96,16 +99,17 @@ def _read(connection: sa.Connection, version: int, minimum: float | None) -> Rou
         except (TypeError, ValueError):
             log.warning("The row of %s is damaged, so it gets no route.", submission_id)
             continue
-        if why := why_withheld(submission_id, row.family_friendly_score, minimum):
+        if why := why_withheld(submission_id, row.family_friendly_score, minimum) or blends.get(
+            submission_id
+        ):
             table.withheld[submission_id] = why
         else:
             table.routes[submission_id] = Route(submission_id, {submission_id: 1.0}, row.status_at)
         if row.unhealthy_since:
             table.unhealthy.add(submission_id)
-    table.members = {
-        submission_id: {member: weight for member, weight in weights.items() if member in table.sources}
-        for submission_id, weights in table.members.items()
-    }
+    for submission_id, weights in table.members.items():
+        serving = {member: scores[member] for member in weights if member in table.sources}
+        table.members[submission_id] = {member: weights[member] for member in who_replies(serving, minimum)}
     canaries = steps.open_steps(connection)
     table.has_canaries = bool(canaries)
     for row in connection.execute(names.select().order_by(names.c.name)):

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Annotated
@@ -48,12 +49,9 @@ class ImportResult(BaseModel, extra="allow"):
 @router.post("", response_model_exclude_defaults=True, openapi_extra=FOR_SUBMITTERS)
 async def ask_for_pair(installation: CurrentInstallation, request: PairRequest) -> BlindPair:
     """Two deployed models continue the conversation, unnamed and in random order."""
-    pair = await draw_pair(
-        installation.database,
-        installation.chats.open,
-        request.conversation(),
-        installation.settings.family_friendly.minimum,
-    )
+    minimum = installation.settings.family_friendly.minimum
+    open_chat = partial(installation.chats.open_for_battle, minimum=minimum)
+    pair = await draw_pair(installation.database, open_chat, request.conversation(), minimum)
     return await asyncio.to_thread(pairs.offer, installation.database, request, pair)
 
 

@@ -1,6 +1,6 @@
 """Whether a family-friendly score meets `family_friendly.minimum`, and so whether users may reach its model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from modelyard.measure.safety.tally import Score
 
@@ -41,3 +41,8 @@ def why_below_minimum(result: Score, minimum: float | None) -> str | None:
             f"to meet the minimum of {minimum:g}."
         )
     return shortfall(result.score, minimum)
+
+
+def who_replies(scores: Mapping[str, float | None], minimum: float | None) -> list[str]:
+    """Of a submission's serving members. If none meets the minimum, only a name reaches them, so all reply."""
+    return [member for member, score in scores.items() if meets_minimum(score, minimum)] or list(scores)

@@ -171,7 +171,9 @@ def test_after_an_automatic_rollback_neither_a_retry_nor_a_rollback_acts_by_acci
     assert "It crashes." in release.name()["why_no_rollback"]
     for fields in ({"share": "50%"}, {}):
         assert "with --force" in release.promote(third, **fields)["detail"]
-    assert release.promote(third, share="50%", force=True)["changed"]
+    assert (forced := release.promote(third, share="50%", force=True))["changed"]
+    assert "It crashes." in forced["overrode"]
+    assert forced["overrode"] in release.http.get("/api/names/prod/history").json()[0]["message"]
 
 
 def test_the_history_says_who_removed_a_name(release):

@@ -174,7 +174,8 @@ def test_promote_waits_for_the_stage_and_refuses_a_failure_unless_forced(team, m
     with pytest.raises(Conflict, match=r"Clearly worse.*--force"):
         team.run("promote", worse, "--as", "prod")
     assert (team.record(worse).status, team.record(first).status) == ("deployed", "protected")
-    team.run("promote", worse, "--as", "prod", "--force")
+    said = team.run("promote", worse, "--as", "prod", "--force").stderr
+    assert re.search("--force overrode this: .*Clearly worse", " ".join(said.split()))
     assert [each.name for each in team.record(worse).forced_promotions] == ["prod"]
     assert team.record(first).forced_promotions == []
 

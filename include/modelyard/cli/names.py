@@ -9,7 +9,16 @@ from modelyard.canaries.shares import percent
 from modelyard.cli.api import Api
 from modelyard.cli.connection import AirflowUrl, api_to_act_on
 from modelyard.cli.operations import Wait
-from modelyard.cli.output import Json, console, print_change, print_json, print_list, printable, progress
+from modelyard.cli.output import (
+    Json,
+    console,
+    print_change,
+    print_json,
+    print_list,
+    printable,
+    progress,
+    warn,
+)
 from modelyard.cli.records import SubmissionId
 from modelyard.errors import ModelyardError
 from modelyard.lifecycle.requests import Action, Promotion, check_name
@@ -41,7 +50,10 @@ def promote(
     if share:  # As typed, since the number 1 would be refused as ambiguous.
         promotion["share"] = share
     with api_to_act_on(url) as api:
-        print_change(api.call("PUT", "names", check_name(name), body=promotion), _line, as_json)
+        answer = api.call("PUT", "names", check_name(name), body=promotion)
+    print_change(answer, _line, as_json)
+    if overrode := answer.get("overrode"):
+        warn(f"--force overrode this: {printable(overrode)}")
 
 
 def rollback(name: Name, wait: Wait = True, url: AirflowUrl = None, as_json: Json = False) -> None:

@@ -54,18 +54,15 @@ def resubmit(installation: Installation, runs: Runs, submission_id: str, submit_
     return result(installation, outcome, _start(installation.database, runs, outcome))
 
 
-def promote(database: Database, settings: Settings, name: str, asked: Promotion) -> bool:
-    """Return whether anything changed."""
+def promote(database: Database, settings: Settings, name: str, asked: Promotion) -> names.MovedName:
     model, minimum = asked.submission_id, settings.family_friendly.minimum
     share = asked.share or (settings.canary.shares[0] if asked.auto else 1)
     if share == 1:
-        return names.promote(database, name, model, settings.lifecycle, minimum, force=asked.force).changed
+        return names.promote(database, name, model, settings.lifecycle, minimum, force=asked.force)
     with database.write(lock=names.LOCK) as connection:
         if not asked.share and (step := steps.open_step(connection, check_name(name))):
             share = max(step.share, LEAST_AUTO_SHARE)
-        return names.give_share(
-            connection, name, model, share, minimum, auto=asked.auto, force=asked.force
-        ).changed
+        return names.give_share(connection, name, model, share, minimum, auto=asked.auto, force=asked.force)
 
 
 def roll_back(installation: Installation, runs: Runs, name: str) -> bool:
@@ -102,7 +99,9 @@ def _start(database: Database, runs: Runs, outcome: Outcome) -> Run | None:
     try:
         runs.start(request)
     except ModelyardError as error:
-        stopping.mark(database, outcome.submission_id, Status.FAILED, str(error))
+        # Not if it is pending for another run, which a clean-up or a scaling does not concern.
+        owner = request.run if request.run.dag_id == OPERATE_DAG else None
+        stopping.mark(database, outcome.submission_id, Status.FAILED, str(error), owner=owner)
         raise
     return request.run
 

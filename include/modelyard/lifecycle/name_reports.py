@@ -53,6 +53,8 @@ class NameReport(Name):
 @dataclass(frozen=True)
 class ChangedName(NameReport):
     changed: bool
+    overrode: str | None = None
+    """Why a promotion would have been refused without `force`."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,8 @@ class Name:
 @dataclass(frozen=True)
 class MovedName(Name):
     changed: bool
+    overrode: str | None = None
+    """Why it would have been refused without `force`."""
 
 
 @dataclass(frozen=True)
@@ -91,12 +93,12 @@ def promote(
                 if step
                 else MovedName(**vars(old), changed=False)
             )
-        _refuse_if_found_worse(connection, name, submission_id, force=force)
+        objections = [_refuse_if_found_worse(connection, name, submission_id, force=force)]
         new = Name(name, submission_id, old.submission_id if old else None, rolled_back=False, at=now())
         _point(connection, old, new, settings, minimum)
         completed = step if step and step.canary_id == submission_id else None
         if not (completed and completed.forced):
-            evaluations.require_for_promotion(connection, submission_id, name, force=force)
+            objections.append(evaluations.require_for_promotion(connection, submission_id, name, force=force))
         if completed:
             steps.end(connection, completed)
             ours = protections.held_by(protections.BY_CANARY + name)
@@ -107,12 +109,12 @@ def promote(
             connection,
             name,
             "promoted",
-            f"{submission_id} has all of {name}. {reason}".strip(),
+            f"{submission_id} has all of {name}. {reason}".strip() + _note_on_force(objections),
             to_id=submission_id,
             from_id=new.previous_id,
             evidence=steps.comparison_of(connection, completed) if completed else None,
         )
-    return MovedName(**vars(new), changed=True)
+    return MovedName(**vars(new), changed=True, overrode=_overridden(objections))
 
 
 def give_share(
@@ -146,12 +148,12 @@ def give_share(
         # A request that is repeated must not take back what --auto has climbed since.
         if step and auto == step.auto and (share <= step.share if auto else share == step.share):
             return MovedName(**vars(current), changed=False)
-        _refuse_if_found_worse(connection, name, submission_id, force=force)
+        objections = [_refuse_if_found_worse(connection, name, submission_id, force=force)]
         held = Protection(protections.BY_CANARY + name, f"A canary of {name}.", None)
         protections.add(connection, submission_id, held)
         require_minimum(connection, submission_id, minimum)
         if not (forced := bool(step and step.forced)):
-            evaluations.require_for_promotion(connection, submission_id, name, force=force)
+            objections.append(evaluations.require_for_promotion(connection, submission_id, name, force=force))
         evidence = steps.comparison_of(connection, step) if step else None
         if step and share == step.share:
             steps.set_auto(connection, step, auto=auto)
@@ -163,12 +165,13 @@ def give_share(
             connection,
             name,
             "canary",
-            f"{submission_id} has {percent(share)} of {name}{climbs}. {reason}".strip(),
+            f"{submission_id} has {percent(share)} of {name}{climbs}. {reason}".strip()
+            + _note_on_force(objections),
             to_id=submission_id,
             from_id=current.submission_id,
             evidence=evidence,
         )
-    return MovedName(**vars(current), changed=True)
+    return MovedName(**vars(current), changed=True, overrode=_overridden(objections))
 
 
 def roll_back(
@@ -215,15 +218,27 @@ def _find(connection: sa.Connection, name: str) -> Name | None:
     return Name(*row) if row else None
 
 
-def _refuse_if_found_worse(connection: sa.Connection, name: str, submission_id: str, *, force: bool) -> None:
-    """Or a job that is retried, or that goes on to complete the release, would undo an automatic rollback."""
+def _refuse_if_found_worse(
+    connection: sa.Connection, name: str, submission_id: str, *, force: bool
+) -> str | None:
+    """Or a job that is retried, or that goes on to complete the release, would undo an automatic rollback.
+
+    With `force`, return why it would have been refused.
+    """
     last = name_history.last_about(connection, name, submission_id)
-    if (
-        not force
-        and last
-        and (last.change, last.from_id, last.actor) == ("rolled_back", submission_id, steps.ACTOR)
-    ):
+    if not last or (last.change, last.from_id, last.actor) != ("rolled_back", submission_id, steps.ACTOR):
+        return None
+    if not force:
         raise Conflict(f"{last.message} To release it anyway, promote it with --force.")
+    return last.message
+
+
+def _overridden(objections: list[str | None]) -> str | None:
+    return " ".join(filter(None, objections)) or None
+
+
+def _note_on_force(objections: list[str | None]) -> str:
+    return f" Forced, despite this: {overrode}" if (overrode := _overridden(objections)) else ""
 
 
 def _point(

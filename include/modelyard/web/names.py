@@ -5,7 +5,6 @@ from fastapi import APIRouter
 from modelyard.canaries import periods
 from modelyard.canaries.periods import Period
 from modelyard.gateway.routes import CurrentInstallation
-from modelyard.installation import Installation
 from modelyard.lifecycle import dispatch, name_reports, names
 from modelyard.lifecycle.name_reports import ChangedName, NamePage, NameReport
 from modelyard.lifecycle.names import RemovedName
@@ -44,21 +43,17 @@ def get_periods(installation: CurrentInstallation, name: str) -> list[Period]:
 @router.put("/{name}")
 def promote(installation: CurrentInstallation, name: str, body: Promotion) -> ChangedName:
     """Give a serving submission all of a name's traffic, or a share of it, and protect it."""
-    return _changed(
-        installation, name, dispatch.promote(installation.database, installation.settings, name, body)
-    )
+    moved = dispatch.promote(installation.database, installation.settings, name, body)
+    return ChangedName(**vars(get_name(installation, name)), changed=moved.changed, overrode=moved.overrode)
 
 
 @router.post("/{name}/rollback")
 def roll_back(installation: CurrentInstallation, runs: CurrentRuns, name: str) -> ChangedName:
     """End the canary, or undo the last promotion. A previous model that has stopped is redeployed first."""
-    return _changed(installation, name, dispatch.roll_back(installation, runs, name))
+    changed = dispatch.roll_back(installation, runs, name)
+    return ChangedName(**vars(get_name(installation, name)), changed=changed)
 
 
 @router.delete("/{name}")
 def unpromote(installation: CurrentInstallation, name: str) -> RemovedName:
     return names.unpromote(installation.database, name, installation.settings.lifecycle)
-
-
-def _changed(installation: Installation, name: str, changed: bool) -> ChangedName:
-    return ChangedName(**vars(get_name(installation, name)), changed=changed)

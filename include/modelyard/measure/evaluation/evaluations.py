@@ -54,10 +54,12 @@ def summaries(connection: sa.Connection, submission_id: str) -> list[EvaluationS
     ]
 
 
-def require_for_promotion(connection: sa.Connection, submission_id: str, name: str, *, force: bool) -> None:
-    """Refuse a model whose evaluation failed or, with `force`, put on record that it was promoted anyway."""
+def require_for_promotion(
+    connection: sa.Connection, submission_id: str, name: str, *, force: bool
+) -> str | None:
+    """Refuse a model whose evaluation failed or, with `force`, record and return why it would have been."""
     if not (reason := _why_not_promoted(connection, submission_id)):
-        return
+        return None
     if not force:
         raise Conflict(
             f"{submission_id} cannot be promoted. {reason} Evaluate it on those cases, or promote it with --force."
@@ -65,6 +67,7 @@ def require_for_promotion(connection: sa.Connection, submission_id: str, name: s
     connection.execute(
         forced_promotions.insert().values(submission_id=submission_id, name=name, reason=reason, at=now())
     )
+    return reason
 
 
 def _why_not_promoted(connection: sa.Connection, submission_id: str) -> str | None:

@@ -41,7 +41,8 @@ def connect(url: str | None) -> Airflow:
 def api_to_act_on(url: str | None) -> Iterator[Api]:
     """An Airflow that is named or up carries out the work. Without one, this machine does."""
     settings = load_settings()
-    if url or settings.airflow_url or _is_up(settings):
+    # On a full disk, the Airflow of `up` cannot record a run.
+    if url or settings.airflow_url or (_is_up(settings) and not _is_disk_full(settings)):
         with connect(url) as airflow:
             yield AirflowApi(airflow)
     else:
@@ -59,9 +60,7 @@ def api_with_records(url: str | None) -> Iterator[Api]:
         with connect(url) as airflow:
             yield AirflowApi(airflow)
         return
-    from modelyard.installation import Installation
-
-    api = _in_process(Installation.load())
+    api = _in_process(_open_installation())
     if wrong_database:
         message = (
             f"This machine's database is not that of {settings.airflow_url}. Set MODELYARD_DATABASE_URL, or log "
@@ -86,6 +85,21 @@ def _is_up(settings: Settings) -> bool:
     return is_up(settings)
 
 
+def _is_disk_full(settings: Settings) -> bool:
+    from modelyard.db.reserve import is_disk_full
+
+    return is_disk_full(settings.database_url)
+
+
+def _open_installation() -> "Installation":
+    from modelyard.db.reserve import use_reserve
+    from modelyard.installation import Installation
+
+    installation = Installation.load()
+    use_reserve(installation.settings.database_url)
+    return installation
+
+
 def _in_process(installation: "Installation") -> Api:
     from modelyard.cli.in_process import InProcessApi
 
@@ -93,9 +107,7 @@ def _in_process(installation: "Installation") -> Api:
 
 
 def installation_to_act_on() -> "Installation":
-    from modelyard.installation import Installation
-
-    installation = Installation.load()
+    installation = _open_installation()
     if why := installation.platform.why_not_act_on(lambda: installation.database):
         raise BadInput(why)
     return installation

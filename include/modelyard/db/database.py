@@ -86,6 +86,7 @@ class Database:
         try:
             connection = self._engine.connect()
         except sa.exc.DatabaseError as error:
+            self._explain_full_disk(error)
             # An unknown option may be the end of a password that has an & in it.
             bad_option = isinstance(error, sa.exc.ProgrammingError)
             cause = "an option after its ? is invalid" if bad_option else str(error.orig).splitlines()[0]
@@ -96,9 +97,20 @@ class Database:
             with connection:
                 yield connection
         except sa.exc.DBAPIError as error:
+            self._explain_full_disk(error)
             if not error.connection_invalidated:
                 raise
             raise ModelyardError(f"The connection to the database {self.name} broke. Try again.") from error
+
+    def _explain_full_disk(self, error: sa.exc.DBAPIError) -> None:
+        # SQLite calls it an I/O error if it cannot make the index of its log.
+        if getattr(error.orig, "sqlite_errorcode", None) in (
+            sqlite3.SQLITE_FULL,
+            sqlite3.SQLITE_IOERR_SHMSIZE,
+        ):
+            raise ModelyardError(
+                f"The disk of the database {self.name} is full. Free some space, as `modelyard teardown` does."
+            ) from None
 
     @contextlib.contextmanager
     def write(self, lock: str) -> Iterator[sa.Connection]:

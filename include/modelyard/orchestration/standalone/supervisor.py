@@ -31,6 +31,11 @@ def _start(home: Path, name: str, *arguments: str) -> subprocess.Popen[bytes]:
         )
 
 
+def _wait_for_database(home: Path) -> None:
+    """A component cannot start without it, and would use up its restarts in a minute's outage."""
+    _start(home, "db", "check", "--retry", str(sys.maxsize), "--retry-delay", "1").wait()
+
+
 def supervise(home: Path) -> str:
     """Return only when something fails for good, with the cause."""
     if _start(home, "db", "migrate").wait():
@@ -44,6 +49,7 @@ def supervise(home: Path) -> str:
             deaths[name] = [at for at in deaths[name] if now - at < _STABLE_SECONDS] + [now]
             if len(deaths[name]) > _MAX_RESTARTS:
                 return f"its {name} keeps exiting. See {home / f'{name}.log'}."
+            _wait_for_database(home)
             running[name] = _start(home, name, *COMPONENTS[name])
 
 

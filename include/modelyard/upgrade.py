@@ -2,15 +2,16 @@
 
 import contextlib
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from modelyard.artifacts.files import add_missing_marks
 from modelyard.connections import Connections
 from modelyard.costs.meter import Meter
 from modelyard.db import migrations
 from modelyard.db.database import Database
+from modelyard.db.reserve import keep_reserve
 from modelyard.errors import ModelyardError
-from modelyard.platforms.interface import Role
+from modelyard.lifecycle.gpu_queue import fix_default_replicas
 from modelyard.services import uses
 from modelyard.settings.schema import Settings
 
@@ -30,6 +31,8 @@ def upgrade(settings: Settings, connections: Connections) -> Upgrade:
     """The only way that a schema is migrated. Every start repeats it, so each step must be safe to repeat."""
     with contextlib.closing(Database(settings.database_url, check=False)) as database:
         previous = database.migrate()
+        keep_reserve(settings.database_url)
+        fix_default_replicas(database, settings)
         _start_metering(database, settings)
         try:
             add_missing_marks(database, connections, settings.mirror_url)
@@ -45,8 +48,7 @@ def _start_metering(database: Database, settings: Settings) -> None:
     meter = Meter(database, settings)
     for name in {use.service_name for use in uses.active(database)}:
         if not meter.has_seen(name) and (spec := uses.wanted_spec(database, name)):
-            default = settings.default_replicas(spec.target) if spec.role == Role.LIVE else 1
-            meter.service_runs(replace(spec, replicas=spec.replicas or default))
+            meter.service_runs(spec)
 
 
 def open_database(settings: Settings, connections: Connections) -> Database:

@@ -99,6 +99,14 @@ def test_a_service_that_a_killed_task_left_counts_until_the_reaper_deletes_it(sc
     assert totals(scenario, model) == (3, 1.5)
 
 
+def test_the_reaper_meters_each_service_once(scenario, clock, monkeypatch):
+    installation, metered = scenario.installation, []
+    (name,) = installation.services.for_chat(serve(scenario))
+    monkeypatch.setattr(type(installation.meter), "service_runs", lambda _, spec: metered.append(spec.name))
+    reaper.reap(installation, lambda run: "ended")
+    assert metered == [name]
+
+
 def test_a_scorer_is_divided_among_those_who_use_it(scenario, clock):
     first, installation = serve(scenario), scenario.installation
     second = submitted(installation)

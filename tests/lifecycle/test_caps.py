@@ -3,14 +3,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
-from modelyard.errors import NonRetryableError
+from modelyard.errors import BadInput, NonRetryableError
 from modelyard.lifecycle import gpu_queue, operations
 from modelyard.lifecycle.capacity import Need, lacking
 from modelyard.lifecycle.requests import Action
 from modelyard.lifecycle.settings import GpuCap
 from modelyard.pipeline import deploy
 from modelyard.pipeline.wait_for_gpus import wait_for_gpus
+from modelyard.services import uses
+from modelyard.submissions import submissions
 from tests.lifecycle.scenario import age
+from tests.support.deployed import record_service
 from tests.support.installations import job_for, quick_installation, submitted
 
 CAPS = {"a100": GpuCap(gpus=6, reserve=2)}
@@ -106,12 +109,38 @@ def test_submissions_that_ask_at_once_stay_within_the_cap(each_database):
 
 
 def test_replicas_and_the_reward_model_count(tmp_path):
-    installation = quick_installation(
-        tmp_path, pools={"cpu": {"replicas": 2}}, lifecycle={"caps": {"cpu": {"gpus": 6}}}
-    )
-    three = [submitted(installation, reward_model=str(tmp_path / "models/classifier")) for _ in range(3)]
+    installation = quick_installation(tmp_path, lifecycle={"caps": {"cpu": {"gpus": 6}}})
+    reward = str(tmp_path / "models/classifier")
+    three = [submitted(installation, replicas=2, reward_model=reward) for _ in range(3)]
     causes = [gpu_queue.ask_for_gpus(installation.database, each, installation.settings) for each in three]
     assert causes == [None, None, "Waiting for 2 of cpu's GPUs: 5 of 6 are serving."]
+
+
+def test_intake_refuses_more_replicas_than_the_cap_could_ever_hold(scenario):
+    scenario.configure(caps={"cpu": {"gpus": 3, "reserve": 1}})
+    with pytest.raises(BadInput, match=r"needs 3 of cpu's GPUs, and the cap leaves 2 .* fewer replicas"):
+        submitted(scenario.installation, replicas=3)
+    assert submitted(scenario.installation, replicas=2).endswith("_v1")
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_a_model_keeps_its_pools_number_of_replicas_for_the_service_and_the_cap(tmp_path, is_upgraded):
+    def with_replicas(number):
+        pools, rules = {"a100": {"replicas": number}}, {"caps": {"a100": {"gpus": 4}}}
+        return quick_installation(tmp_path, platform="kubernetes", pools=pools, lifecycle=rules)
+
+    before, after = with_replicas(2), with_replicas(3)
+    database, running, waiting = before.database, submitted(before), submitted(before)
+    assert gpu_queue.ask_for_gpus(database, running, before.settings) is None
+    name = record_service(before, running).name
+    if is_upgraded:
+        submissions.update(database, running, default_replicas=None)
+        gpu_queue.fix_default_replicas(database, before.settings)
+
+    cause = gpu_queue.ask_for_gpus(database, waiting, after.settings)
+
+    assert cause == "Waiting for 3 of a100's GPUs: 2 of 4 are serving."
+    assert uses.wanted_spec(database, name).replicas == 2
 
 
 def test_the_wait_has_a_deadline_and_a_cleared_task_cannot_skip_it(scenario):

@@ -26,9 +26,7 @@ def after(scenario, hours):
 
 
 def use_replicas(scenario, model, *replicas):
-    settings = scenario.installation.settings
-    pools = settings.pools | {"cpu": settings.pools["cpu"].model_copy(update={"replicas": len(replicas)})}
-    scenario.installation.settings = settings.model_copy(update={"pools": pools, "platform": "kubernetes"})
+    submissions.update(scenario.database, model, replicas=len(replicas))
     scenario.set_replicas(model, *replicas)
 
 

@@ -79,8 +79,9 @@ def test_the_command_says_what_it_did_and_names_a_mistake(run, scenario):
     model = submitted(scenario.installation)
     assert "Replicas asked for: 2." in run("scale", model, "2")
     assert run("scale", model, "2", "--json")["changed"] is False
-    with pytest.raises(BadInput, match="`modelyard deactivate` stops a model"):
-        run("scale", model, "0")
+    for number in ("0", "-1"):
+        with pytest.raises(BadInput, match="`modelyard deactivate` stops a model"):
+            run("scale", model, number)
 
 
 def test_more_replicas_than_this_machine_can_hold_are_refused(http, scenario, monkeypatch):

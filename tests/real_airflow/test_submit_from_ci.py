@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from modelyard.errors import BadInput
-from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
+from modelyard.lifecycle.requests import SUBMIT_DAG
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.packaged import EXAMPLES
 from tests.support.installations import modelyard, submission_file
 from tests.support.servers import wait_for

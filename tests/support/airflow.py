@@ -4,7 +4,8 @@ import contextlib
 import json
 import secrets
 
-from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
+from modelyard.lifecycle.requests import SUBMIT_DAG
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.submissions import ids
 from tests.support.installations import modelyard
 from tests.support.servers import free_port, wait_for

@@ -11,8 +11,9 @@ from modelyard.services.specs import model_spec
 from modelyard.submissions import submissions
 from modelyard.submissions.intake.registration import take_in
 from modelyard.submissions.schema import parse_submission
+from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.status import Status, change_status
-from tests.support.installations import job_for, submitted
+from tests.support.installations import submitted
 from tests.support.models import write_tokenizer
 
 
@@ -23,7 +24,7 @@ def record_service(installation, submission_id, url=None):
     placement = references.placement(database, submission_id, stored.targets[0])
     owner = Owner(installation.id, submission_id)
     spec = model_spec(stored.service_name, Role.LIVE, owner, stored.pins, stored.generation_params, placement)
-    uses.begin(database, job_for(submission_id), uses.Purpose.MODEL, spec)
+    uses.begin(database, TaskRun(submission_id, stored.run, "deploy"), uses.Purpose.MODEL, spec)
     if url:
         uses.set_url(database, spec.name, url)
     return spec

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+import sqlalchemy as sa
+
 from modelyard.artifacts import references
 from modelyard.artifacts.marks import Marks
 from modelyard.connections import Connections
@@ -29,6 +31,35 @@ def require_manifest(connections: Connections, uri: str) -> "Manifest":
             "quantizer's version has changed. Delete it and submit again."
         )
     return manifest
+
+
+def whole_manifest(connections: Connections, uri: str) -> "Manifest | None":
+    """None also if the artifact has lost files."""
+    if not (manifest := find_manifest(connections, uri)):
+        return None
+    with from_quantizer():
+        sizes = {name: file.size for name, file in connections.store(uri).list().items()}
+    return manifest if all(sizes.get(name) == file.size for name, file in manifest.files.items()) else None
+
+
+def remove_leftovers(database: Database, connections: Connections, uri: str) -> None:
+    """Empty an artifact's folder that a deletion left with neither a manifest nor a job's claim.
+
+    The quantizer refuses such a folder, since it cannot know whose the files are.
+    """
+    from quantizer.destination import CLAIM
+
+    store = connections.store(uri)
+
+    def leftovers() -> list[str]:
+        names = list(store.list())
+        # The manifest is read last: a job writes it before it removes its claim.
+        return [] if not names or CLAIM in names or find_manifest(connections, uri) else names
+
+    with from_quantizer():
+        if leftovers():
+            delete_unless_used(database, uri, sa.false(), lambda: store.delete_each(leftovers()))
+    wait_for_deletions(database, uri)  # Another task may be doing the same.
 
 
 def mirror_of(mirror_url: str, revision: str) -> str | None:
@@ -69,7 +100,7 @@ def delete_files(
     database: Database, connections: Connections, submission_id: str, revision: str, mirror_url: str
 ) -> None:
     """Of a torn-down submission's artifacts and mirrored source, those that nothing else needs."""
-    uris = [mirror_of(mirror_url, revision), *references.unreleased(database, submission_id)]
+    uris = [mirror_of(mirror_url, revision), *sorted(references.folders_of(database, submission_id))]
     with from_quantizer():
         for uri in filter(None, uris):
             _release(database, connections, uri)

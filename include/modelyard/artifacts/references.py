@@ -8,12 +8,17 @@ import sqlalchemy as sa
 
 from modelyard.db.database import Database
 from modelyard.db.tables import artifact_references as references
-from modelyard.db.tables import now, submissions
+from modelyard.db.tables import now, stages, submissions
 from modelyard.errors import BadInput
 from modelyard.platforms.interface import AdapterRoom
 from modelyard.submissions.status import Status
 
 _NEEDS_FILES = submissions.c.status != Status.TORNDOWN
+_IS_BUILDING = sa.exists().where(
+    stages.c.submission_id == submissions.c.submission_id,
+    stages.c.stage.startswith("quantize_"),
+    stages.c.state == "running",
+)
 
 
 @dataclass(frozen=True)
@@ -91,18 +96,21 @@ def users(database: Database, root: str, folder: str) -> set[str]:
     return set(database.scalars(of_artifact.union(of_mirror)))
 
 
-def unreleased(database: Database, submission_id: str) -> set[str]:
-    """The artifacts that the submission has not released yet."""
-    query = sa.select(*references.c["uri", "base_uri"]).filter_by(
-        submission_id=submission_id, released_at=None
-    )
+def folders_of(database: Database, submission_id: str) -> set[str]:
+    query = sa.select(*references.c["uri", "base_uri"]).filter_by(submission_id=submission_id)
     return {uri for row in database.rows(query) for uri in row if uri}
 
 
+def unreleased(database: Database, submission_id: str) -> bool:
+    """Whether the submission has yet to release an artifact."""
+    query = sa.select(references.c.uri).filter_by(submission_id=submission_id, released_at=None)
+    return bool(database.first(query))
+
+
 def is_needed(uri: str) -> sa.ColumnElement[bool]:
-    """`uri` is an artifact's folder, or a mirror's, which is named as its revision."""
+    """`uri` is an artifact's folder, or a mirror's, which is named as its revision. A job may be writing there."""
     uses_it = _refers_to(uri) | (submissions.c.revision == uri.rpartition("/")[2])
-    return sa.exists(references.join(submissions).select().where(uses_it, _NEEDS_FILES))
+    return sa.exists(references.join(submissions).select().where(uses_it, _NEEDS_FILES | _IS_BUILDING))
 
 
 def needed_folders(database: Database, mirror_url: str) -> dict[str, set[str]]:

@@ -16,9 +16,9 @@ from pydantic_core import to_jsonable_python
 from modelyard.cli.output import progress
 from modelyard.cli.stages import StageReporter
 from modelyard.errors import Missing, ModelyardError
-from modelyard.lifecycle.requests import LIFECYCLE_DAG
+from modelyard.lifecycle.requests import LIFECYCLE_DAG, SUBMIT_DAG
 from modelyard.orchestration import submitting
-from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow, json_of
+from modelyard.orchestration.rest_client import Airflow, json_of
 from modelyard.reading import errors_about
 from modelyard.submissions.record import OperationResult, Record
 

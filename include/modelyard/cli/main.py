@@ -76,7 +76,9 @@ PANELS: dict[str, dict[str, Any]] = {
 }
 for panel, commands in PANELS.items():
     for name, command in commands.items():
-        app.command(name, rich_help_panel=panel)(command)
+        # So that `scale ID -1` is told about its number, and not about an option.
+        parsing = {"ignore_unknown_options": name == "scale"}
+        app.command(name, rich_help_panel=panel, context_settings=parsing)(command)
 app.add_typer(ab_tests.ab_test, name="ab-test", rich_help_panel="Lifecycle")
 app.add_typer(keys.keys, name="keys", rich_help_panel="Chat")
 app.add_typer(feedback.feedback, name="feedback", rich_help_panel="Rank")

@@ -7,8 +7,9 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from modelyard.db.database import Database
-from modelyard.db.tables import gpu_holds, now, service_uses, submissions
+from modelyard.db.tables import gpu_holds, now
 from modelyard.platforms.interface import JobUsage, ServiceSpec
+from modelyard.services import uses
 from modelyard.settings.schema import Settings
 
 _LOCK = "gpu_holds"
@@ -27,12 +28,13 @@ class Meter:
         pool, replicas = traits.serving_pool or target, spec.replicas or 1
         # On a pool without GPUs a replica counts as one, as it does against a cap.
         per_replica = 1 if traits.serving_pool else max(1, spec.gpu_count)
+        asked = uses.replicas_asked(self.database, spec.name)
         held = {
             "pool": pool,
             "gpus": per_replica * replicas,
             "price": self.settings.prices.get(pool),
             "replicas": replicas,
-            "replicas_asked": self._replicas_asked(spec.name, self.settings.default_replicas(target)),
+            "replicas_asked": {each: count for each, count in asked.items() if count > 1} or None,
         }
         with self.database.write(lock=_LOCK) as connection:
             at, this = now(), _OPEN & (gpu_holds.c.name == spec.name)
@@ -44,15 +46,6 @@ class Meter:
                 connection.execute(
                     gpu_holds.insert().values(name=spec.name, started_at=at, seen_at=at, **held)
                 )
-
-    def _replicas_asked(self, name: str, default: int) -> dict[str, int] | None:
-        query = (
-            sa.select(submissions.c.submission_id, sa.func.coalesce(submissions.c.replicas, default))
-            .join_from(service_uses, submissions)
-            .where(service_uses.c.service_name == name, service_uses.c.purpose == "model")
-            .where(service_uses.c.ended_at.is_(None))
-        )
-        return {each: count for each, count in self.database.rows(query) if count > 1} or None
 
     def service_deleted(self, name: str) -> None:
         with self.database.write(lock=_LOCK) as connection:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from modelyard.errors import BadInput
 from modelyard.findings import Finding, Status
-from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
+from modelyard.lifecycle.requests import SUBMIT_DAG
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.settings.schema import Settings
 
 _COMPONENTS = ("scheduler", "triggerer", "dag_processor")

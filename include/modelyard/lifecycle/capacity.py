@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from modelyard.errors import Conflict, NonRetryableError
+from modelyard.errors import Conflict
 from modelyard.lifecycle.settings import GpuCap
 from modelyard.services.sharing import Demand, SharedService, choose_service
 
@@ -78,15 +78,20 @@ class Queue:
         return replace(self, serving=serving, starting=starting, waiting=waiting, sharers=sharers)
 
 
-def lacking(wanted: Needs, held: Needs, ahead: Sequence[Needs], caps: Mapping[str, GpuCap]) -> str | None:
-    """What `wanted` has to wait for, if anything. Nobody is overtaken, or a large model could wait for ever."""
+def require_to_fit(wanted: Needs, caps: Mapping[str, GpuCap]) -> None:
+    """Refuse what no wait could make room for."""
     for pool in sorted(caps):
         room, size = caps[pool].room, gpus_of(wanted, pool)
         if size > room:
-            raise NonRetryableError(
+            raise Conflict(
                 f"It needs {size} of {pool}'s GPUs, and the cap leaves {room} to serve. "
-                f"Raise lifecycle.caps.{pool}.gpus, or choose another target."
+                f"Ask for fewer replicas, raise lifecycle.caps.{pool}.gpus, or choose another target."
             )
+
+
+def lacking(wanted: Needs, held: Needs, ahead: Sequence[Needs], caps: Mapping[str, GpuCap]) -> str | None:
+    """What `wanted` has to wait for, if anything. Nobody is overtaken, or a large model could wait for ever."""
+    require_to_fit(wanted, caps)
     for pool in sorted(caps):
         room, used, more = caps[pool].room, gpus_of(held, pool), gpus_added(wanted, held, pool)
         earlier = sum(1 for each in ahead if gpus_added(each, held, pool))

@@ -6,7 +6,7 @@ start one service, and no service is promised to more adapters than it has room 
 
 from collections.abc import Iterable
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -17,11 +17,21 @@ from modelyard.db.tables import artifact_references as references
 from modelyard.db.tables import now, submissions
 from modelyard.errors import NonRetryableError
 from modelyard.lifecycle import blends
-from modelyard.lifecycle.capacity import Need, Needs, Queue, Sharer, lacking, require_room_to_scale
+from modelyard.lifecycle.capacity import (
+    Need,
+    Needs,
+    Queue,
+    Sharer,
+    lacking,
+    require_room_to_scale,
+    require_to_fit,
+)
 from modelyard.lifecycle.holders import holders
 from modelyard.services.sharing import Demand, SharedService
+from modelyard.services.uses import REPLICAS
 from modelyard.settings.schema import Settings
 from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, lock_status
+from modelyard.submissions.submissions import Pins
 
 _LOCK = "gpus"
 _WAITING = "Waiting for "
@@ -32,6 +42,7 @@ _ALL = (
     sa.select(
         *_columns["submission_id", "status", "status_reason", "pins", "replicas", "shared_service"],
         *_columns["gpus_asked_at", "gpus_granted_at"],
+        REPLICAS.label("fixed_replicas"),
         (_columns.max_input_tokens + _columns.max_output_tokens).label("context_length"),
         *PLACEMENT,
     )
@@ -41,12 +52,19 @@ _ALL = (
 _LIVE = _ALL.where(_columns.status.in_(LIVE)).order_by(_columns.gpus_asked_at, _columns.timestamp)
 
 
-def ask_for_gpus(database: Database, submission_id: str, settings: Settings) -> str | None:
+def ask_for_gpus(
+    database: Database, submission_id: str, settings: Settings, waiting_since: datetime | None = None
+) -> str | None:
     """Grant the submission its GPUs, or keep its place in the queue and return what it waits for."""
     caps, hours = settings.lifecycle.caps, settings.lifecycle.gpu_wait_hours
     with database.write(lock=_LOCK) as connection:
         if (status := lock_status(connection, submission_id)) not in LIVE:
             raise WrongStatus(f"{submission_id} became {status} while it waited for GPUs.")
+        called_off_at = connection.scalar(
+            sa.select(_columns.called_off_at).filter_by(submission_id=submission_id)
+        )
+        if waiting_since and called_off_at and called_off_at > waiting_since:
+            raise WrongStatus(f"{submission_id} was stopped while it waited for GPUs, and then redeployed.")
         if members := blends.members_of(connection, submission_id):  # A blend takes none of its own.
             return blends.awaited(connection, members)
         if _has_gpus(ours := _row(connection, submission_id)):
@@ -68,6 +86,7 @@ def ask_for_gpus(database: Database, submission_id: str, settings: Settings) -> 
             .values(
                 gpus_asked_at=since,
                 gpus_granted_at=None if cause else now(),
+                default_replicas=None if cause else settings.default_replicas(ours.target),
                 gpus_held_by=[each.model_dump() for each in held_by] or None,
                 shared_service=sharer and asdict(sharer.service),
                 status_reason=cause or ("It has its GPUs." if had_waited else ours.status_reason),
@@ -92,6 +111,22 @@ def set_replicas(database: Database, submission_id: str, replicas: int, settings
         this = submissions.update().filter_by(submission_id=submission_id)
         connection.execute(this.values(replicas=replicas))
     return bool(ours.replicas != replicas)
+
+
+def fix_default_replicas(database: Database, settings: Settings) -> None:
+    """For the models that got their GPUs from an earlier release."""
+    with database.write(lock=_LOCK) as connection:
+        for row in connection.execute(_LIVE.where(_columns.default_replicas.is_(None))).all():
+            if _has_gpus(row):
+                this = submissions.update().filter_by(submission_id=row.submission_id)
+                connection.execute(this.values(default_replicas=settings.default_replicas(row.target)))
+
+
+def require_within_cap(settings: Settings, placement: Placement, pins: Pins, replicas: int | None) -> None:
+    """At intake: refuse a model that would not fit its pool's cap even alone."""
+    replicas = replicas or settings.default_replicas(placement.target)
+    needs = {Need("model", placement.target, max(1, placement.gpu_count) * replicas)}
+    require_to_fit(frozenset(needs | _reward_needs(pins.model_dump(), settings)), settings.lifecycle.caps)
 
 
 def shared_service(database: Database, submission_id: str, settings: Settings) -> SharedService | None:
@@ -141,8 +176,7 @@ def _has_gpus(row: _Row) -> bool:
 
 
 def _replicas(row: _Row, settings: Settings) -> int:
-    pool = settings.pools.get(row.target)
-    return int(row.replicas or (pool.replicas if pool else 1))
+    return int(row.fixed_replicas or settings.default_replicas(row.target))
 
 
 def _sharer(row: _Row, replicas: int) -> Sharer:
@@ -156,8 +190,14 @@ def _needs(row: _Row, settings: Settings, replicas: int | None = None) -> Needs:
     """On a pool without GPUs each replica counts as one, so that a cap also bounds a laptop's models."""
     replicas = replicas or _replicas(row, settings)
     own = Need(row.submission_id, row.target, max(1, row.gpu_count) * replicas)
-    needs = {_sharer(row, replicas).need if row.adapter_room else own}
-    if isinstance(reward := row.pins["reward"], dict):
-        scorers_pool = settings.scorer_target(settings.reward_target)
-        needs.add(Need(f"{reward['model']}@{reward['revision']}", scorers_pool, 1))
-    return frozenset(needs)
+    return frozenset(
+        {_sharer(row, replicas).need if row.adapter_room else own, *_reward_needs(row.pins, settings)}
+    )
+
+
+def _reward_needs(pins: dict[str, Any], settings: Settings) -> set[Need]:
+    if not isinstance(reward := pins["reward"], dict):
+        return set()
+    return {
+        Need(f"{reward['model']}@{reward['revision']}", settings.scorer_target(settings.reward_target), 1)
+    }

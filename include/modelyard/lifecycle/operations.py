@@ -187,4 +187,5 @@ def resubmit(installation: Installation, submission_id: str, submit_dag: str) ->
         return Outcome(known, changed=False, earlier=Run(submit_dag, key) if is_pending else None)
     given = record.as_submitted()
     new = take_in(installation, parse_submission(given), key)
+    submissions.update(installation.database, new, intake_run_id=key)
     return Outcome(new, changed=True, next_run=RunRequest(Run(submit_dag, key), given))

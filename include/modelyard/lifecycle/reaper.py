@@ -11,28 +11,26 @@ from modelyard.errors import ModelyardError, NonRetryableError, from_quantizer
 from modelyard.installation import Installation
 from modelyard.lifecycle import names, restore, stopping
 from modelyard.lifecycle.health import check_blend, check_health
-from modelyard.lifecycle.runs import RunState, RunStates
+from modelyard.lifecycle.runs import PAUSED, RunState, RunStates
 from modelyard.platforms.interface import State
 from modelyard.services import uses
 from modelyard.services.uses import Purpose
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.status import LIVE, SERVING, Status
-from modelyard.submissions.submissions import Run, StoredSubmission
+from modelyard.submissions.submissions import Run
 
 log = logging.getLogger(__name__)
 
 _CHECKS_AT_ONCE = 8
 RESTORE_SECONDS = 90
 """How long a pass waits for the services that it has restarted. The next pass checks slower ones."""
-_PAUSED = "Its DAG was left paused (paused_grace_minutes). Unpause it, and redeploy the model."
-_UNKNOWN = "Its run never started, or is unknown to Airflow and silent (abandon_after_hours). Redeploy it."
 
 
 def reap(installation: Installation, run_state: Callable[[Run], RunState]) -> dict[str, list[str]]:
     """Return what was done. One failure does not stop the rest, and is raised at the end."""
     reaper = _Reaper(installation, RunStates(installation.database, installation.settings, run_state))
     for step in (
-        reaper.record_gpus,
+        reaper.record_jobs,
         reaper.close_stages,
         reaper.fail_abandoned,
         reaper.delete_services,
@@ -74,36 +72,32 @@ class _Reaper:
         log.info("Reaped (%s): %s", kind, name)
         self.done[kind].append(name)
 
-    def record_gpus(self) -> None:
-        self.installation.services.record_gpus()
+    def record_jobs(self) -> None:
         self.installation.meter.jobs_ran(self.installation.platform.jobs.usage())
 
     def close_stages(self) -> None:
         for job in stages.under_way(self.database):
             if not self.runs.is_going(job.submission_id, job.run):
-                why = _PAUSED if self.runs.state(job.run) == "paused" else stages.KILLED
+                why = PAUSED if self.runs.state(job.run) == "paused" else stages.KILLED
                 stages.close_run(self.database, job.submission_id, job.run, why)
 
     def fail_abandoned(self) -> None:
         for stored in submissions.load_all(self.database, [Status.PENDING]):
-            if not self.runs.is_going(stored.submission_id, stored.run, since=stored.status_at):
-                with self.collecting_errors(stored.submission_id):
-                    stopping.fail(
-                        self.installation, stored.submission_id, self._why_abandoned(stored), owner=stored.run
-                    )
-                    self.note("failed", stored.submission_id)
-
-    def _why_abandoned(self, stored: StoredSubmission) -> str:
-        if (state := self.runs.state(stored.run)) != "ended":
-            return _PAUSED if state == "paused" else _UNKNOWN
-        errors = stages.errors(self.database, stored.submission_id, stored.run)
-        causes = [f"{stage}: {error}" for stage, error in errors.items()]
-        return " ".join(["Its run ended before the model was deployed.", *causes])
+            submission_id = stored.submission_id
+            if not (why := self.runs.why_abandoned(stored)):
+                continue
+            with self.collecting_errors(submission_id):
+                status = stopping.mark(
+                    self.database, submission_id, Status.FAILED, why, owner=stored.run, as_of=stored.status_at
+                )
+                if status == Status.FAILED:
+                    self.note("failed", submission_id)
+                    stopping.clean_up(self.installation, submission_id)
 
     def delete_services(self) -> None:
         for use in uses.active(self.database, purposes=(Purpose.PROFILE, Purpose.SAFETY)):
             if not self.runs.is_going(use.submission_id, use.run):
-                uses.end(self.database, use.submission_id, use.service_name, use.purpose)
+                uses.end(self.database, use.submission_id, use.service_name, use.purpose, use.run)
         services = self.installation.services
         for name in services.unused():
             with self.collecting_errors(name):
@@ -113,7 +107,10 @@ class _Reaper:
     def delete_pods(self) -> None:
         jobs = self.installation.platform.jobs
         for name, owner in jobs.list().items():
-            if not self.runs.is_going(owner.submission_id or "", Run(owner.dag_id or "", owner.run_id or "")):
+            run = Run(owner.dag_id or "", owner.run_id or "")
+            if not self.runs.is_going(owner.submission_id or "", run) or stopping.is_called_off(
+                self.database, owner
+            ):
                 with self.collecting_errors(name):
                     jobs.delete(name)
                     self.note("pods", name)
@@ -157,11 +154,11 @@ class _Reaper:
 
     def adjust_services(self) -> None:
         services = self.installation.services
-        for name in sorted(
-            {use.service_name for use in uses.active(self.database, purposes=[Purpose.MODEL])}
-        ):
+        of_models = {use.service_name for use in uses.active(self.database, purposes=[Purpose.MODEL])}
+        for name in sorted(of_models):
             with self.collecting_errors(name):
                 services.adjust(name)
+        services.record_gpus(but_for=of_models)
         services.delete_unused_catalogs()
 
     def _serving(self) -> list[str]:
@@ -212,11 +209,7 @@ class _Reaper:
         for root in self._roots():
             marks = files.marks_in(self.database, self.installation.connections, root)
             folders = {name.partition("/")[0] for name in marks.root.half_written()}
-            building = {
-                job.submission_id
-                for job in stages.under_way(self.database)
-                if job.stage.startswith("quantize_")
-            }
+            building = {task.submission_id for task in stages.building(self.database)}
             # Another installation's job may be writing to a folder that it has marked, or that we do not know.
             for folder in sorted(folders - marks.of_others()):
                 if (users := references.users(self.database, root, folder)) and not users & building:

@@ -15,6 +15,7 @@ from modelyard.submissions.labels import Line
 from modelyard.submissions.schema import MAX_REPLICAS
 from modelyard.typed import Typed
 
+SUBMIT_DAG = "modelyard_submit"
 OPERATE_DAG = "modelyard_operate"
 LIFECYCLE_DAG = "modelyard_lifecycle"
 
@@ -94,8 +95,8 @@ class Scaling(Typed):
 
     @field_validator("replicas", mode="before")
     @classmethod
-    def _refuse_none(cls, given: Any) -> Any:
-        if str(given).strip() == "0":
+    def _refuse_below_one(cls, given: Any) -> Any:
+        if re.fullmatch(r"0|-\d+", str(given).strip()):
             raise ValueError("should be 1 or more. `modelyard deactivate` stops a model.")
         return given
 

@@ -49,6 +49,7 @@ def shape_of_any_submission(settings: Settings) -> Shape:
 
 class CleanUpOperator(StageOperator):
     default_task_id = "clean_up"
+    runs_after_a_stop = True
 
     def call(self, task: TaskRun) -> None:
         from modelyard.lifecycle.stopping import clean_up
@@ -58,6 +59,7 @@ class CleanUpOperator(StageOperator):
 
 class ScaleOperator(StageOperator):
     default_task_id = "scale"
+    runs_after_a_stop = True
     default_timeout = LONG
 
     def call(self, task: TaskRun) -> dict[str, Any] | None:

@@ -143,6 +143,7 @@ class ReserveProfilerOperator(StageOperator):
     """A setup that cannot fail, so that its teardown always runs."""
 
     default_task_id = "reserve"
+    runs_after_a_stop = True
 
     def call(self, task: TaskRun) -> str:
         from modelyard.pipeline.profile import profiler_name
@@ -152,6 +153,7 @@ class ReserveProfilerOperator(StageOperator):
 
 class DeleteProfilerOperator(StageOperator):
     default_task_id = "delete"
+    runs_after_a_stop = True
 
     def call(self, task: TaskRun) -> None:
         from modelyard.pipeline.profile import delete_profiler

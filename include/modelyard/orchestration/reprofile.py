@@ -43,7 +43,9 @@ def unscored() -> list[str]:
 
 
 def _for_each(submission_ids: Any, operator: type[StageOperator], **options: Any) -> Any:
-    each = operator.partial(execution_timeout=LONG, map_index_template="{{ task.submission_id }}", **options)
+    each = operator.partial(
+        execution_timeout=LONG, map_index_template="{{ task.submission_id }}", skip_if_stopped=True, **options
+    )
     return each.expand(submission_id=submission_ids)
 
 

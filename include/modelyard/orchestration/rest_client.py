@@ -11,8 +11,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_aft
 
 from modelyard.endpoint import is_loopback
 from modelyard.errors import BadInput, Conflict, Missing, ModelyardError
-
-SUBMIT_DAG = "modelyard_submit"
+from modelyard.lifecycle.requests import SUBMIT_DAG
 
 
 class Unreachable(ModelyardError):

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from modelyard.lifecycle.requests import OPERATE_DAG
-from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.lifecycle.requests import OPERATE_DAG, SUBMIT_DAG
 
 _KEY = "x-may-trigger"
 

@@ -22,9 +22,10 @@ class GpuCapacitySensor(StageOperator, BaseSensorOperator):
     def call(self, task: TaskRun) -> None:
         from modelyard.pipeline.wait_for_gpus import wait_for_gpus
 
+        since = time.time()
         if cause := wait_for_gpus(self.installation, task):
             self.log.info("%s", cause)
-            self.defer(trigger=GpuCapacityTrigger(self.submission_id), method_name="execute_complete")
+            self.defer(trigger=GpuCapacityTrigger(self.submission_id, since), method_name="execute_complete")
 
     def execute_complete(self, context: Context, event: dict[str, str | None]) -> None:
         if event["failure"]:

@@ -8,13 +8,19 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout, TaskDeferred
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowSkipException,
+    AirflowTaskTimeout,
+    TaskDeferred,
+)
 
 from modelyard.errors import ModelyardError, NonRetryableError
 from modelyard.installation import Installation
 from modelyard.orchestration.hooks import load_installation
 from modelyard.submissions import stages
 from modelyard.submissions.ids import FIRST_RUN_ID
+from modelyard.submissions.ownership import CalledOff, require_not_called_off, why_called_off
 from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.submissions import Run, StoredSubmission
 
@@ -58,15 +64,24 @@ class StageOperator(BaseOperator):
     default_task_id: ClassVar[str]
     default_timeout: ClassVar[timedelta | None] = None
     runs_for_blends: ClassVar[bool] = True
+    runs_after_a_stop: ClassVar[bool] = False
 
-    def __init__(self, *, submission_id: str = "", target: str | None = None, **kwargs: Any) -> None:
-        """`submission_id` comes from the DAG's `default_args`."""
+    def __init__(
+        self,
+        *,
+        submission_id: str = "",
+        target: str | None = None,
+        skip_if_stopped: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """`submission_id` comes from the DAG's `default_args`. `skip_if_stopped` is for a DAG of many models."""
         kwargs.setdefault("task_id", self.default_task_id.format(target=target))
         if self.default_timeout:
             kwargs.setdefault("execution_timeout", self.default_timeout)
         super().__init__(**kwargs)
         self.submission_id = submission_id
         self.target = target
+        self.skip_if_stopped = skip_if_stopped
 
     def call(self, task: TaskRun) -> Any:
         """Call the stage's function in `modelyard.pipeline`. Import it here, so that parsing a DAG does not."""
@@ -92,7 +107,9 @@ class StageOperator(BaseOperator):
             signal.signal(signal.SIGTERM, previous)
 
     def execute(self, context: Context) -> Any:
-        with self._recording(context):
+        with self._recording(context) as task:
+            if not self.runs_after_a_stop:
+                require_not_called_off(self.installation.database, task)
             return self.perform(context)
 
     def resume_execution(self, next_method: str, next_kwargs: dict[str, Any] | None, context: Context) -> Any:
@@ -100,17 +117,21 @@ class StageOperator(BaseOperator):
             return super().resume_execution(next_method, next_kwargs, context)
 
     @contextlib.contextmanager
-    def _recording(self, context: Context) -> Iterator[None]:
+    def _recording(self, context: Context) -> Iterator[TaskRun]:
         task = self.task_run(context)
         with fail_without_retry():
             database = self.installation.database
             stages.start(database, task)
             try:
-                yield
+                yield task
             except TaskDeferred:
                 raise
             except BaseException as error:
-                stages.end(database, task, self._cause(error))
+                # After a stop, the error itself would only say that a service or a pod has gone.
+                why = None if self.runs_after_a_stop else why_called_off(database, task)
+                stages.end(database, task, why or self._cause(error))
+                if why:
+                    raise (AirflowSkipException if self.skip_if_stopped else CalledOff)(why) from error
                 raise
             stages.end(database, task)
 

@@ -13,9 +13,10 @@ from modelyard.errors import BadInput
 from modelyard.orchestration.hooks import load_installation
 from modelyard.orchestration.stage import fail_without_retry, who_triggered
 from modelyard.settings.schema import Settings
-from modelyard.submissions import ids
+from modelyard.submissions import ids, submissions
 from modelyard.submissions.blend import Blend
 from modelyard.submissions.schema import SERVINGS, TYPES, GenerationParams, Submission, parse_submission
+from modelyard.submissions.submissions import Run
 from quantizer.schemes import QUANTIZATIONS
 
 
@@ -80,25 +81,31 @@ def intake() -> str:
             submission = parse_submission(without_untouched(given, installation.settings))
             if idempotency_key := ids.idempotency_key_of(context["run_id"]):
                 key = idempotency.for_json(installation.database, idempotency_key, submission)
-            return take_in(installation, submission, key, by_weights=bool(idempotency_key))
+            submission_id = take_in(installation, submission, key, by_weights=bool(idempotency_key))
         except BadInput as error:
             context["ti"].xcom_push("rejection", str(error))  # For `modelyard submit` to show.
             raise
+    submissions.update(installation.database, submission_id, intake_run_id=context["run_id"])
+    return submission_id
+
+
+def _first_run(submission_id: str) -> Run:
+    return Run(ids.dag_id(submission_id), ids.FIRST_RUN_ID)
 
 
 def _fail_submission(context: Context) -> None:
     from modelyard.lifecycle.stopping import fail
 
     submission_id = context["ti"].xcom_pull(task_ids="intake")
-    fail(load_installation(), submission_id, f"Its DAG could not be triggered: {context.get('exception')}")
+    reason = f"Its DAG could not be triggered: {context.get('exception')}"
+    fail(load_installation(), submission_id, reason, owner=_first_run(submission_id))
 
 
 def _is_pending(context: Context) -> bool:
     """A repeated key may name a submission whose run is over. Its DAG may be gone, and must not run again."""
-    from modelyard.submissions import submissions
-
     submission_id = context["ti"].xcom_pull(task_ids="intake")
-    return submissions.load(load_installation().database, submission_id).status == "pending"
+    stored = submissions.load(load_installation().database, submission_id)
+    return stored.status == "pending" and stored.run == _first_run(submission_id)
 
 
 @task.run_if(_is_pending, "The submission has had its run.")

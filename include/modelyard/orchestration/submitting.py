@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable
 
 from modelyard.errors import BadInput, ModelyardError
-from modelyard.orchestration.rest_client import SUBMIT_DAG, Airflow
+from modelyard.lifecycle.requests import SUBMIT_DAG
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.submissions import ids
 from modelyard.submissions.blend import Blend
 from modelyard.submissions.record import Record

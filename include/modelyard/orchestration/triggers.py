@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -21,12 +22,14 @@ POLL_SECONDS = 5
 class GpuCapacityTrigger(BaseTrigger):
     """Fires when the submission has its GPUs, has left the queue, or is past its deadline."""
 
-    def __init__(self, submission_id: str) -> None:
+    def __init__(self, submission_id: str, since: float | None = None) -> None:
+        """A stop after `since` ends the wait, also if a redeploy has followed it."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.submission_id = submission_id
+        self.since = since
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{__name__}.{type(self).__name__}", {"submission_id": self.submission_id}
+        return f"{__name__}.{type(self).__name__}", {"submission_id": self.submission_id, "since": self.since}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         logged, failure = "", None
@@ -46,7 +49,8 @@ class GpuCapacityTrigger(BaseTrigger):
             return str(error)
         with contextlib.closing(installation):
             try:
-                return ask_for_gpus(installation.database, self.submission_id, installation.settings)
+                since = datetime.fromtimestamp(self.since, UTC) if self.since else None
+                return ask_for_gpus(installation.database, self.submission_id, installation.settings, since)
             except NonRetryableError:
                 raise
             except ModelyardError as error:  # The database may be back long before the deadline.

@@ -17,9 +17,11 @@ from modelyard.measure.safety.minimum import why_below_minimum
 from modelyard.measure.safety.scores import Scoring
 from modelyard.measure.safety.scoring import basis_of, score
 from modelyard.measure.safety.settings import Plan
+from modelyard.measure.safety.tally import Verdict
 from modelyard.services.specs import scorer_spec
 from modelyard.services.uses import Purpose
 from modelyard.submissions.intake.scorers import CLASSIFIER_FIELD, inspect_scorer
+from modelyard.submissions.ownership import require_not_called_off
 from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.status import SERVING
 
@@ -31,6 +33,11 @@ def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]
     scoring = Scoring.open(
         installation.database, task.submission_id, basis_of(plan, conversations), plan.classifier
     )
+
+    def add(verdict: Verdict) -> None:
+        require_not_called_off(installation.database, task)
+        scoring.add(verdict)
+
     try:
         require_serving(installation.services, task.submission_id)
         chat = installation.chats.open(task.submission_id)
@@ -39,7 +46,7 @@ def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]
             direct_use.own_requests(installation.services, installation.settings, task.submission_id),
         ):
             judge = build_judge(plan, endpoint, revision, installation.connections.hub_token)
-            result = score(chat, judge, conversations, plan, done=scoring.verdicts(), on_verdict=scoring.add)
+            result = score(chat, judge, conversations, plan, done=scoring.verdicts(), on_verdict=add)
     except ModelyardError as error:
         scoring.fail(str(error))
         raise
@@ -79,4 +86,4 @@ def _classifier(
         (status,) = services.require_ready([spec.name])
         yield status.require_endpoint(), scorer.revision
     finally:
-        services.release(task.submission_id, Purpose.SAFETY, spec.name)
+        services.release(task.submission_id, Purpose.SAFETY, spec.name, task.run)

@@ -20,7 +20,7 @@ def finish(installation: Installation, submission_id: str, run: Run, unfinished:
     if stored.status == Status.PENDING and stored.run == run:
         causes = causes or ["The run ended before the model was deployed."]
         stopping.mark(database, submission_id, Status.FAILED, " ".join(causes), owner=run)
-    stopping.stop_unused(installation, submission_id)
+    stopping.clean_up(installation, submission_id)
     # Or the first pass to read them would take this run's requests for recent use.
     direct_use.note_counters(installation.services, installation.settings, submission_id)
     if causes:

@@ -16,6 +16,7 @@ from modelyard.platforms.interface import ProfileJob, Role, ServiceSpec
 from modelyard.services import specs
 from modelyard.services.uses import Purpose
 from modelyard.submissions import submissions
+from modelyard.submissions.ownership import require_not_called_off
 from modelyard.submissions.stages import TaskRun
 
 
@@ -40,7 +41,7 @@ def profile(installation: Installation, task: TaskRun) -> dict[str, Any]:
                 job.workload,
                 job.sweep,
                 done=job.done,
-                on_level=lambda level: profiles.add_level(database, task, level),
+                on_level=lambda level: _add_level(installation, task, level),
             )
             record(installation, task, result)
     finally:
@@ -62,14 +63,21 @@ def record_line(installation: Installation, task: TaskRun, line: str) -> None:
     """Store the result on a line of that job's log, if it holds one."""
     result = parse_line(line)
     if isinstance(result, Level):
-        profiles.add_level(installation.database, task, result)
+        _add_level(installation, task, result)
     elif result:
         record(installation, task, result)
+
+
+def _add_level(installation: Installation, task: TaskRun, level: Level) -> None:
+    """A stop deletes the profiler, which a level would take for overload."""
+    require_not_called_off(installation.database, task)
+    profiles.add_level(installation.database, task, level)
 
 
 def record(installation: Installation, task: TaskRun, result: Profile) -> None:
     assert task.target
     database, settings = installation.database, installation.settings
+    require_not_called_off(database, task)
     before = profiles.previous(database, task)
     comparison = compare(before, result, settings.reprofile.minimum_change) if before else None
     price = settings.serving_pool(task.target).price_per_gpu_hour

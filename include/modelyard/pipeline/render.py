@@ -1,6 +1,5 @@
 """Describe the service that will serve the submission."""
 
-from dataclasses import replace
 from typing import Any
 
 from modelyard.artifacts import references
@@ -34,7 +33,6 @@ def live_spec(installation: Installation, stored: StoredModel) -> ServiceSpec:
     placement = require_servable(installation, stored, stored.targets[0])
     owner = Owner(installation.id, stored.submission_id)
     own = model_spec(stored.service_name, Role.LIVE, owner, stored.pins, stored.generation_params, placement)
-    own = replace(own, replicas=installation.settings.default_replicas(placement.target))
     shared = gpu_queue.shared_service(installation.database, stored.submission_id, installation.settings)
     return shared_spec(shared, own) if shared else own
 

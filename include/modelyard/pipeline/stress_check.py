@@ -8,6 +8,7 @@ from modelyard.measure.stress import check, stress_rounds
 from modelyard.measure.stress.rounds import StressRound
 from modelyard.pipeline.deploy import deploy_and_wait
 from modelyard.submissions import submissions
+from modelyard.submissions.ownership import require_not_called_off
 from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.status import LIVE
 
@@ -24,6 +25,7 @@ def _check(installation: Installation, task: TaskRun, member: str) -> StressRoun
     pool = installation.settings.serving_pool(submissions.load(database, member).targets[0])
 
     def store(result: StressRound) -> None:
+        require_not_called_off(database, task)
         stress_rounds.add_round(
             database, task, result.model_dump(mode="json") | ({} if is_own else {"member_id": member})
         )

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from modelyard.services.start_times import start_seconds
 from modelyard.services.uses import Purpose
 from modelyard.settings.schema import Settings
 from modelyard.submissions.stages import TaskRun
+from modelyard.submissions.submissions import Run
 
 log = logging.getLogger(__name__)
 
@@ -65,11 +66,8 @@ class Services:
         """What is to run under that name, if it has a user."""
         if not (spec := uses.wanted_spec(self.database, name)):
             return None
-        replicas = spec.replicas or (
-            self.settings.default_replicas(spec.target) if spec.role == Role.LIVE else 1
-        )
         catalog = f"{self._catalogs(spec.model.rpartition('/')[0])}/{name}" if spec.room else ""
-        return replace(spec, replicas=replicas, catalog=catalog)
+        return replace(spec, catalog=catalog)
 
     def reconcile(self, name: str, *, update: bool = False) -> bool:
         """Start the service if it has a user and is lost, or delete it if it has none. True if it did either.
@@ -123,10 +121,10 @@ class Services:
             self.meter.service_lost(name, as_of=at)
         return lost
 
-    def record_gpus(self) -> None:
+    def record_gpus(self, but_for: Collection[str] = ()) -> None:
         """Bring the record of held GPUs up to date with what runs, whatever a crash or an upgrade left out."""
         wanted = {use.service_name for use in uses.active(self.database)}
-        for name in sorted(wanted.union(self.meter.open_services())):
+        for name in sorted(wanted.union(self.meter.open_services()).difference(but_for)):
             if not self._is_lost(name) and (spec := self.wanted(name)):
                 self.meter.service_runs(spec)
 
@@ -136,8 +134,8 @@ class Services:
         has_neighbours = spec.room and len(uses.users(self.database, spec.name)) > 1
         self.reconcile(spec.name, update=not has_neighbours)
 
-    def release(self, submission_id: str, purpose: Purpose, name: str) -> None:
-        uses.end(self.database, submission_id, name, purpose)
+    def release(self, submission_id: str, purpose: Purpose, name: str, run: Run | None = None) -> None:
+        uses.end(self.database, submission_id, name, purpose, run)
         if uses.wanted_spec(self.database, name) is None:
             self.reconcile(name)
 

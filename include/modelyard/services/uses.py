@@ -12,6 +12,7 @@ from modelyard.db import route_changes
 from modelyard.db.database import Database
 from modelyard.db.tables import now, service_uses, services, submissions
 from modelyard.platforms.interface import ServiceSpec
+from modelyard.submissions.ownership import require_not_called_off
 from modelyard.submissions.stages import TaskRun, run_columns
 from modelyard.submissions.status import LIVE, Status, WrongStatus, lock_status
 from modelyard.submissions.submissions import Run
@@ -19,6 +20,8 @@ from modelyard.submissions.submissions import Run
 _LOCK = "services"
 _SPEC = TypeAdapter(ServiceSpec)
 _ACTIVE = service_uses.c.ended_at.is_(None)
+REPLICAS = sa.func.coalesce(submissions.c.replicas, submissions.c.default_replicas)
+"""What a submission's service runs, the cap counts and the meter charges. Its pool's number is fixed with its GPUs."""
 
 
 class Purpose(StrEnum):
@@ -52,6 +55,7 @@ def begin(database: Database, task: TaskRun, purpose: Purpose, spec: ServiceSpec
         status = lock_status(connection, task.submission_id)
         if status == Status.TORNDOWN or (status not in LIVE and purpose != Purpose.PROFILE):
             raise WrongStatus(f"{task.submission_id} became {status} before its service was started.")
+        require_not_called_off(connection, task)
         in_use = connection.scalar(sa.select(is_used(spec.name)))
         if not (in_use and spec.room):  # A shared service stays as its first user described it.
             row = {"spec": asdict(spec)} | ({} if in_use else {"url": None})
@@ -64,9 +68,12 @@ def begin(database: Database, task: TaskRun, purpose: Purpose, spec: ServiceSpec
             connection.execute(service_uses.insert().values(run_columns(task) | new))
 
 
-def end(database: Database, submission_id: str, service_name: str, purpose: Purpose) -> None:
+def end(
+    database: Database, submission_id: str, service_name: str, purpose: Purpose, run: Run | None = None
+) -> None:
+    """With `run`, a use that another run has begun since goes on."""
     this = service_uses.update().filter_by(
-        submission_id=submission_id, service_name=service_name, purpose=purpose
+        submission_id=submission_id, service_name=service_name, purpose=purpose, **asdict(run) if run else {}
     )
     with database.write(lock=submission_id) as connection:
         connection.execute(this.where(_ACTIVE).values(ended_at=now()))
@@ -142,13 +149,19 @@ def _users(service_name: str) -> sa.Select[Any]:
 
 
 def wanted_spec(within: Database | sa.Connection, name: str) -> ServiceSpec | None:
-    """With as many replicas as its most demanding user asks for. The row has the number for one that names none."""
+    """With as many replicas as its most demanding user asks for. A scorer and a profiler have one."""
     stored = within.scalar(sa.select(services.c.spec).where(services.c.name == name, is_used(name)))
     if not stored:
         return None
-    spec = _SPEC.validate_python(stored)
-    asked = within.scalars(_users(name).with_only_columns(submissions.c.replicas))
-    return replace(spec, replicas=max(filter(None, (each or spec.replicas for each in asked)), default=None))
+    return replace(
+        _SPEC.validate_python(stored), replicas=max(replicas_asked(within, name).values(), default=1)
+    )
+
+
+def replicas_asked(within: Database | sa.Connection, service_name: str) -> dict[str, int]:
+    """By each submission whose model it serves."""
+    query = _users(service_name).add_columns(sa.func.coalesce(REPLICAS, 1))
+    return dict(within.rows(query) if isinstance(within, Database) else within.execute(query).all())
 
 
 def has_url(database: Database, name: str) -> bool:

@@ -101,6 +101,11 @@ def succeeded(database: Database, submission_id: str, run: Run) -> set[str]:
     return {stage for stage, state in last.items() if state == "success"}
 
 
+def building(database: Database) -> list[TaskRun]:
+    """The tasks whose job may be writing an artifact."""
+    return [task for task in under_way(database) if task.stage.startswith("quantize_")]
+
+
 def under_way(database: Database) -> list[TaskRun]:
     rows = database.rows(stages.select().filter_by(state="running"))
     return [TaskRun(row.submission_id, Run(row.dag_id, row.run_id), row.stage, row.attempt) for row in rows]

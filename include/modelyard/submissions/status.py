@@ -70,15 +70,18 @@ def change_status(
     *,
     only_from: Collection[Status] = tuple(Status),
     as_of: datetime | None = None,
+    calls_off: bool = True,
 ) -> Status:
     """Return the status afterwards. A connection makes the change a part of its transaction.
 
     Nothing changes on a repeat, from none of `only_from`, if the status is newer than `as_of`, or where a
-    protection stands against it.
+    protection stands against it. A stop ends the work of runs under way, such as a profile, if it `calls_off`.
     """
     if isinstance(within, Database):
         with within.write(lock=submission_id) as connection:
-            return change_status(connection, submission_id, new, reason, only_from=only_from, as_of=as_of)
+            return change_status(
+                connection, submission_id, new, reason, only_from=only_from, as_of=as_of, calls_off=calls_off
+            )
     this = submissions.c.submission_id == submission_id
     if (old := lock_status(within, submission_id)) == new or old not in only_from:
         return old
@@ -91,18 +94,26 @@ def change_status(
     if protection and protection_prevents(old, new):
         return old
     at = now()
-    place_in_queue = ("gpus_asked_at", "gpus_granted_at", "gpus_held_by", "shared_service")
-    gone = {} if new in LIVE else dict.fromkeys(place_in_queue)
+    place_in_queue = (
+        "gpus_asked_at",
+        "gpus_granted_at",
+        "default_replicas",
+        "gpus_held_by",
+        "shared_service",
+    )
+    values: dict[str, datetime | None] = {} if new in LIVE else dict.fromkeys(place_in_queue)
     if (old in SERVING) != (new in SERVING):
-        gone |= dict.fromkeys(("unhealthy_since", "unhealthy_cause"))
+        values |= dict.fromkeys(("unhealthy_since", "unhealthy_cause"))
         route_changes.note(within)
     if new not in LIVE:
         ending = service_uses.update().filter_by(submission_id=submission_id, ended_at=None)
-        if new == Status.INACTIVE:  # An inactive model may still be profiled.
+        if calls_off:
+            values["called_off_at"] = at
+        else:
             ending = ending.where(service_uses.c.purpose != "profile")
         within.execute(ending.values(ended_at=at))
     within.execute(
-        submissions.update().where(this).values(status=new, status_reason=reason, status_at=at, **gone)
+        submissions.update().where(this).values(status=new, status_reason=reason, status_at=at, **values)
     )
     within.execute(
         status_history.insert().values(

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -112,6 +112,8 @@ class StoredSubmission:
     status_at: datetime
     run: Run
     family_friendly_score: float | None
+    intake_run_id: str | None = field(default=None, kw_only=True)
+    """The run of `modelyard_submit` that is to trigger its first run."""
 
     @property
     def is_blend(self) -> bool:
@@ -306,6 +308,7 @@ def _stored(row: sa.Row[Any]) -> StoredSubmission:
         status_at=row.status_at,
         run=Run(row.dag_id, row.run_id),
         family_friendly_score=row.family_friendly_score,
+        intake_run_id=row.intake_run_id,
     )
     if stored.is_blend:
         return stored

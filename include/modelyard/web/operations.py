@@ -5,8 +5,14 @@ from fastapi import APIRouter
 from modelyard.gateway.routes import CurrentInstallation, SubmissionId
 from modelyard.lifecycle import dispatch, protections
 from modelyard.lifecycle.operations import Outcome
-from modelyard.lifecycle.requests import DESCRIPTIONS, Action, NewTarget, ProtectionRequest, Scaling
-from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.lifecycle.requests import (
+    DESCRIPTIONS,
+    SUBMIT_DAG,
+    Action,
+    NewTarget,
+    ProtectionRequest,
+    Scaling,
+)
 from modelyard.orchestration.rights import FOR_SUBMITTERS
 from modelyard.submissions.record import OperationResult
 from modelyard.web.dependencies import CurrentRuns

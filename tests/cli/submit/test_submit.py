@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from modelyard.cli.main import app
 from modelyard.errors import BadInput, ModelyardError
-from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.lifecycle.requests import SUBMIT_DAG
 from modelyard.submissions import ids
 from tests.support.records import changed
 

@@ -7,7 +7,7 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import HTTPException, Request
 
-from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.lifecycle.requests import SUBMIT_DAG
 from modelyard.orchestration.rights import dag_to_trigger
 
 _may_read = requires_access_dag("GET", param_dag_id=SUBMIT_DAG)

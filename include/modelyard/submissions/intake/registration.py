@@ -1,6 +1,7 @@
 """Take a submission in."""
 
 from modelyard.installation import Installation
+from modelyard.lifecycle.gpu_queue import require_within_cap
 from modelyard.submissions import submissions
 from modelyard.submissions.blend import Blend
 from modelyard.submissions.intake import idempotency, sizing
@@ -35,6 +36,7 @@ def take_in(
         sizing.place(settings, pins, submission.quantization, params, target) for target in submission.targets
     ]
     platform.check_model(pins, params, submission.replicas or 1)
+    require_within_cap(settings, placements[0], pins, submission.replicas)
     require_room_for_classifier(settings, installation.connections)
     shape = Shape.of(settings, submission.quantization, submission.targets)
     if by_weights:

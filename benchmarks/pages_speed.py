@@ -127,6 +127,7 @@ def main():
                 add_profile(installation, old, target, profile_at(2), day=7 * week)
         change_status(installation.database, old, Status.INACTIVE, "It has no stand-in to answer for it.")
         runs = mock.Mock(Runs)
+        runs.is_paused.return_value = False
         app = create_app(lambda: None, lambda: installation, runs)
         http, found = TestClient(app), {}
         for name, milliseconds in timings(http, old, serving):

@@ -99,8 +99,10 @@ def test_the_command_the_route_and_the_page_agree(installation, record):
         == http.get(f"/api/submissions/{model}/plan?rate=40").json()
     )
     assert f'plan?model={model}"' in http.get(f"/submissions/{model}").text
-    for text in (run(), http.get(f"/plan?model={model}&rate=40&latency=").text):
+    printed, page = run(), http.get(f"/plan?model={model}&rate=40&latency=").text
+    for text in (printed, page):
         assert "46,720 (46,720 to 49,640)" in text
-        assert f"modelyard add-target {model} h100" in text
+    assert f"modelyard add-target {model} h100" in printed
+    assert f'Use <b>Add a target</b> on <a href="./submissions/{model}">' in page
     for query in ("rate=0", "rate=nan", "rate=1&latency=-1", "latency=1"):
         assert http.get(f"/api/submissions/{model}/plan?{query}").status_code == 422

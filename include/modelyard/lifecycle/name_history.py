@@ -4,7 +4,8 @@ import sqlalchemy as sa
 
 from modelyard.actor import current_actor
 from modelyard.canaries.figures import Comparison
-from modelyard.db.tables import name_history, now
+from modelyard.db.database import Database
+from modelyard.db.tables import name_history, names, now
 from modelyard.submissions.record import NameChange, NameChangeKind
 
 
@@ -47,3 +48,13 @@ def last_about(connection: sa.Connection, name: str, submission_id: str) -> Name
 def newest(connection: sa.Connection, name: str, limit: int) -> list[NameChange]:
     query = name_history.select().where(_of(name)).order_by(name_history.c.id.desc()).limit(limit)
     return [NameChange.model_validate(dict(row)) for row in connection.execute(query).mappings()]
+
+
+def removed(database: Database, limit: int) -> list[NameChange]:
+    """The last change of each name that is gone, newest first."""
+    folded = sa.func.lower(name_history.c.name)
+    last = sa.select(sa.func.max(name_history.c.id)).group_by(folded)
+    last = last.where(folded.not_in(sa.select(sa.func.lower(names.c.name))))
+    query = name_history.select().where(name_history.c.id.in_(last.correlate(None)))
+    rows = database.rows(query.order_by(name_history.c.id.desc()).limit(limit))
+    return [NameChange.model_validate(row._asdict()) for row in rows]

@@ -125,6 +125,13 @@ def _name_history(connection: sa.Connection, submission_id: str) -> list[dict[st
     return [row._asdict() for row in connection.execute(query.order_by(columns.id))]
 
 
+def model_names(database: Database, submission_ids: list[str]) -> dict[str, str]:
+    """By id."""
+    query = sa.select(submissions.c.submission_id, submissions.c.model_name)
+    rows = database.rows(query.where(submissions.c.submission_id.in_(submission_ids)))
+    return {row.submission_id: row.model_name for row in rows}
+
+
 def names_of(connection: sa.Connection, submission_id: str) -> list[str]:
     """The promoted names that point at it."""
     query = sa.select(tables.names.c.name).filter_by(submission_id=submission_id)

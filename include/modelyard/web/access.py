@@ -1,11 +1,30 @@
-"""Keep another site's page from making a logged-in browser change anything."""
+"""What a request may change: nothing from another site's page, and otherwise what its user may."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 
 from fastapi import HTTPException, Request
 
+from modelyard.orchestration.rights import dag_to_trigger
+
 READING = frozenset({"GET", "HEAD"})
+
+MayTrigger = Callable[[str], bool]
+"""Whether the user may trigger the DAG with this id."""
+
+
+async def every_right() -> MayTrigger:
+    return lambda _: True
+
+
+def may_call(request: Request, call: str) -> bool:
+    """Whether the request's user has the right that a route needs. `call` is such as "POST api/keys"."""
+    method, path = call.split()
+    route = next(
+        each for each in request.app.routes if method in each.methods and each.path_regex.match(f"/{path}")
+    )
+    may_trigger: MayTrigger | None = getattr(request.state, "may_trigger", None)  # None if login failed.
+    return may_trigger is not None and may_trigger(dag_to_trigger(route.openapi_extra))
 
 
 def is_cross_site(headers: Mapping[str, str]) -> bool:

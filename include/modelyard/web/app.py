@@ -1,10 +1,10 @@
 """The application that Airflow mounts at /modelyard."""
 
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request
 
 from modelyard import __version__
 from modelyard.actor import acting_as, current_actor
@@ -25,11 +25,14 @@ from modelyard.web import (
     operations,
     submissions,
 )
-from modelyard.web.access import refuse_cross_site_changes
+from modelyard.web.access import MayTrigger, every_right, refuse_cross_site_changes
 from modelyard.web.pages import costs as cost_pages
+from modelyard.web.pages import evaluations as evaluation_pages
+from modelyard.web.pages import form, health, talk
 from modelyard.web.pages import leaderboard as leaderboard_pages
 from modelyard.web.pages import releases as release_pages
 from modelyard.web.pages import routes as pages
+from modelyard.web.pages.responses import word_failures_for_pages
 
 PREFIX = "/modelyard"
 ROUTERS = (
@@ -48,6 +51,10 @@ ROUTERS = (
     leaderboard_pages.router,
     release_pages.router,
     cost_pages.router,
+    evaluation_pages.router,
+    form.router,
+    talk.router,
+    health.router,
 )
 
 
@@ -55,10 +62,12 @@ def create_app(
     authorize: Callable[..., str | None],
     load_installation: Callable[[], Installation],
     runs: Runs | None = None,
+    rights: Callable[..., Awaitable[MayTrigger]] = every_right,
 ) -> FastAPI:
     """`authorize` is a dependency of every route, and returns the user's name.
 
-    It does not reach a `mount`, so use none. Only the operations need `runs`.
+    It does not reach a `mount`, so use none. Only the operations need `runs`, and the submit form needs it to
+    be `Intakes` too. `rights` is a dependency that tells the pages which changes `authorize` would let through.
     """
 
     # Async, so that it runs in the request's own context, of which the route's thread gets a copy.
@@ -66,10 +75,13 @@ def create_app(
         with acting_as(user or current_actor()):
             yield
 
+    async def note_rights(request: Request, may_trigger: Annotated[MayTrigger, Depends(rights)]) -> None:
+        request.state.may_trigger = may_trigger
+
     app = FastAPI(
         title="Modelyard",
         version=__version__,
-        dependencies=[Depends(act_as_user), Depends(refuse_cross_site_changes)],
+        dependencies=[Depends(act_as_user), Depends(note_rights), Depends(refuse_cross_site_changes)],
         openapi_url=None,  # FastAPI's own route for it would skip the dependencies.
     )
     # At the first request, so that a mistake in our settings cannot keep Airflow's server from starting.
@@ -84,4 +96,5 @@ def create_app(
 
     app.add_middleware(BodyLimit, except_for=battles.IMPORT_PATH)
     answer_failures(app, lambda _, message: {"detail": message})
+    word_failures_for_pages(app)
     return app

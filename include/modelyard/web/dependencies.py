@@ -6,6 +6,7 @@ from fastapi import Depends, Query, Request
 from pydantic import BeforeValidator
 
 from modelyard.lifecycle.dispatch import Runs
+from modelyard.orchestration.intakes import Intakes
 from modelyard.submissions.status import Status
 from modelyard.typed import fold, suggest
 
@@ -22,6 +23,7 @@ def _status(given: Any) -> Any:
 
 
 CurrentRuns = Annotated[Runs, Depends(_runs)]
+CurrentIntakes = Annotated[Intakes, Depends(_runs)]
 Limit = Annotated[int, Query(ge=1, le=500)]
 Offset = Annotated[int, Query(ge=0, le=2**31 - 1)]
 StatusFilter = Annotated[Status | None, BeforeValidator(_status)]

@@ -33,9 +33,9 @@ class ModelyardPlugin(AirflowPlugin):
     @cached_property
     def fastapi_apps(self) -> list[Any]:  # type: ignore[override]
         from modelyard.orchestration.hooks import load_installation
-        from modelyard.orchestration.internals.login import authorize
+        from modelyard.orchestration.internals.login import authorize, rights
         from modelyard.orchestration.internals.runs import AirflowRuns
         from modelyard.web.app import PREFIX, create_app
 
-        app = create_app(authorize, load_installation, AirflowRuns())
+        app = create_app(authorize, load_installation, AirflowRuns(), rights)
         return [{"name": "Modelyard", "app": app, "url_prefix": PREFIX}]

@@ -10,7 +10,7 @@ from tests.support.records import add_profile, add_score, failed, measured, prof
 from tests.support.servers import program
 from tests.web.pages.server import Server
 
-WAIT_MS = 20_000
+WAIT_MS = 5_000
 MARKUP = '"><b id="theirs">{{ 7 * 7 }}'
 
 
@@ -68,13 +68,24 @@ def scenario(server, changing_scenario):
     return changing_scenario
 
 
-@pytest.fixture
-def page(browser, server):
-    """A tab with no history. An error in a script fails the test. Mark its users `servers`."""
+def open_context(browser, server):
+    context = browser.new_context(base_url=server.url, has_touch=True)
+    context.set_default_timeout(WAIT_MS)
     expect.set_options(timeout=WAIT_MS)
-    with browser.new_context(base_url=server.url, has_touch=True) as context:
-        context.set_default_timeout(WAIT_MS)
+    return context
+
+
+@pytest.fixture(scope="package")
+def context(browser, running_server):
+    """One for all tests, so that the assets are fetched once. Its clock and its network have to stay as they are."""
+    return open_context(browser, running_server)
+
+
+@pytest.fixture
+def page(context, server):
+    """A tab with no history. An error in a script fails the test. Mark its users `servers`."""
+    with context.new_page() as page:
         errors = []
-        context.on("weberror", lambda each: errors.append(each.error))
-        yield context.new_page()
+        page.on("pageerror", errors.append)
+        yield page
     assert errors == []

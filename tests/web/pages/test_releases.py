@@ -4,20 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from modelyard.traffic import keys
+from tests.web.pages.steps import mistake_at, press
 
 pytestmark = pytest.mark.servers
-
-
-def press(page, button, then, **fields):
-    page.get_by_role("button", name=button, exact=True).click()
-    dialog = page.get_by_role("dialog")
-    for name, value in fields.items():
-        field = dialog.locator(f"[name={name}]")
-        if name == "submission_id":
-            field.select_option(value)
-        else:
-            field.check() if value is True else field.fill(value)
-    dialog.get_by_role("button", name=then, exact=True).click()
 
 
 def test_a_canary_is_started_raised_completed_and_rolled_back(page, scenario):
@@ -27,7 +16,8 @@ def test_a_canary_is_started_raised_completed_and_rolled_back(page, scenario):
     page.get_by_role("link", name="prod").click()
     page.wait_for_url("**/names/prod")
     press(page, "Start a canary", "Set the share", share="10")
-    expect(page.get_by_role("alert")).to_contain_text("should be a percentage")
+    expect(mistake_at(page, "share")).to_contain_text("should be a percentage")
+    page.keyboard.press("Escape")
     press(page, "Start a canary", "Set the share", share="10%", auto=True)
     expect(page.locator("#verdict")).to_contain_text("Waiting, and climbs by itself")
     press(page, "Raise", "Set the share")
@@ -43,6 +33,9 @@ def test_a_key_is_shown_once_and_can_be_revoked(page, scenario):
     model = scenario.deployed()
     page.goto("/keys")
     fields = {"requests_per_minute": "60", "expires_at": "2040-01-31", "metrics": True}
+    press(page, "Add a key", "Add", name="shop", models=f"{model}, nobody")
+    expect(mistake_at(page, "models")).to_contain_text("The page Releases and the leaderboard show them")
+    page.keyboard.press("Escape")
     press(page, "Add a key", "Add", name="shop", models=f"{model}, ", **fields)
     expect(shown := page.locator("#new-key pre")).to_contain_text("myk-")
     key = shown.inner_text()
@@ -54,3 +47,15 @@ def test_a_key_is_shown_once_and_can_be_revoked(page, scenario):
     press(page, "Revoke shop", "Yes, revoke")
     expect(page.locator("#keys .badge")).to_have_text("revoked")
     assert key not in page.content()
+
+
+def test_a_name_is_removed_and_its_history_stays(page, scenario):
+    model = scenario.deployed()
+    page.goto("/names")
+    press(page, "Promote a model", "Promote", name="trial", submission_id=model)
+    page.get_by_role("link", name="trial").click()
+    press(page, "Remove", "Yes, remove")
+    expect(page.locator("h1")).to_have_text("trial removed")
+    page.get_by_role("link", name="Releases").click()
+    page.locator("#removed").get_by_role("link", name="trial").click()
+    expect(page.locator("#history .badge")).to_have_text(["removed", "promoted"])

@@ -8,10 +8,12 @@ from fastapi.testclient import TestClient
 
 from modelyard.db.tables import artifact_references
 from modelyard.web.app import create_app
+from modelyard.web.pages.rendering import ASSETS
 from tests.support.battles import import_and_rate, on_record
 from tests.support.installations import quick_installation
 from tests.web.pages.conftest import MARKUP
 
+SCRIPTS_AND_SHEETS = {path.name for path in ASSETS.iterdir() if path.suffix in (".js", ".css")}
 PAGES = [
     "/",
     "/submissions/{good}",
@@ -24,6 +26,8 @@ PAGES = [
     "/battle",
     "/names",
     "/keys",
+    "/evaluations",
+    "/health",
     "/costs",
     "/plan",
     "/plan?model={marked}&rate=40",
@@ -48,7 +52,12 @@ def test_a_page_shows_users_text_as_text_and_finds_its_assets_under_any_prefix(i
     assert "<b id=" not in page.text
     assert "frame-ancestors 'self'" in page.headers["content-security-policy"]
     assets = re.findall(r'(?:src|stylesheet" href)="(.*?)"', page.text)
-    assert [http.get(urljoin(str(page.url), each)).status_code for each in assets] == [200] * 8
+    assert {each.partition("?")[0].rpartition("/")[2] for each in assets} == SCRIPTS_AND_SHEETS
+    if path in PAGES[:2]:  # One at each depth, since all have the same.
+        assert {http.get(urljoin(str(page.url), each)).status_code for each in assets} == {200}
+    assert {urljoin(str(page.url), each).rpartition("/")[0] for each in assets} == {
+        "http://testserver/deployment/modelyard/assets"
+    }
 
 
 def test_markup_is_still_there_to_read(http, models):

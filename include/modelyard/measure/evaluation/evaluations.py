@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from modelyard.db.database import Database
+from modelyard.db.paging import read_page
 from modelyard.db.tables import evaluations, forced_promotions, now, stages, submissions
 from modelyard.errors import Conflict, Missing
 from modelyard.measure.evaluation.results import Evaluation, EvaluationSummary, standing_failure
@@ -52,6 +53,13 @@ def summaries(connection: sa.Connection, submission_id: str) -> list[EvaluationS
         EvaluationSummary(**row.summary, id=row.id)
         for row in connection.execute(query.order_by(evaluations.c.id))
     ]
+
+
+def page(database: Database, *, limit: int, offset: int) -> tuple[list[EvaluationSummary], int]:
+    """Of all submissions, newest first, and how many there are."""
+    query = sa.select(evaluations.c.id, evaluations.c.summary).order_by(evaluations.c.id.desc())
+    rows, total = read_page(database, query, limit, offset)
+    return [EvaluationSummary(**row.summary, id=row.id) for row in rows], total
 
 
 def require_for_promotion(

@@ -3,6 +3,10 @@
 Why internal: a plugin's routes are open to all until they use the API server's own checks.
 """
 
+import functools
+from collections.abc import Callable
+from http import HTTPStatus
+
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
 from fastapi import HTTPException, Request
@@ -19,11 +23,22 @@ def authorize(request: Request, user: GetUserDep) -> str:
         _may_read(request, user)
         return user.get_name()
     dag_id = dag_to_trigger(request.scope["route"].openapi_extra)
+    if not _may_trigger(request, user, dag_id):
+        raise HTTPException(
+            HTTPStatus.FORBIDDEN,
+            f"{user.get_name()} needs the right to trigger {dag_id} for this. Ask for it.",
+        )
+    return user.get_name()
+
+
+async def rights(request: Request, user: GetUserDep) -> Callable[[str], bool]:
+    """Whether the user may trigger a DAG, for a page that has to know before a button is pressed."""
+    return functools.cache(functools.partial(_may_trigger, request, user))
+
+
+def _may_trigger(request: Request, user: GetUserDep, dag_id: str) -> bool:
     try:
         requires_access_dag("POST", DagAccessEntity.RUN, param_dag_id=dag_id)(request, user)
-    except HTTPException as refusal:
-        raise HTTPException(
-            refusal.status_code,
-            f"{user.get_name()} needs the right to trigger {dag_id} for this. Ask for it.",
-        ) from None
-    return user.get_name()
+    except HTTPException:
+        return False
+    return True

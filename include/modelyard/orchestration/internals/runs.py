@@ -6,6 +6,7 @@ Why internal: the REST API would need the server to know its own address, and to
 from airflow.api.common.trigger_dag import trigger_dag
 from airflow.exceptions import DagRunAlreadyExists
 from airflow.models import DagModel, DagRun
+from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import select
@@ -13,6 +14,8 @@ from sqlalchemy import select
 from modelyard.actor import current_actor
 from modelyard.errors import ModelyardError
 from modelyard.lifecycle.operations import RunRequest
+from modelyard.lifecycle.requests import SUBMIT_DAG
+from modelyard.orchestration.intakes import Intake
 from modelyard.submissions.status import WrongStatus
 from modelyard.submissions.submissions import Run
 
@@ -43,6 +46,18 @@ class AirflowRuns:
         query = select(DagRun.id).filter_by(dag_id=run.dag_id, run_id=run.run_id)
         with create_session(scoped=False) as session:
             return session.scalar(query) is not None
+
+    def intake(self, run_id: str) -> Intake | None:
+        of_run = {"dag_id": SUBMIT_DAG, "run_id": run_id}
+        with create_session(scoped=False) as session:
+            # The state first, so that a run which has ended has all of its XComs.
+            if not (run := session.execute(select(DagRun.conf, DagRun.state).filter_by(**of_run)).first()):
+                return None
+            xcoms = select(XComModel.key, XComModel.value).filter_by(task_id="intake", **of_run)
+            values = {row.key: XComModel.deserialize_value(row) for row in session.execute(xcoms)}
+        return Intake(
+            run.conf or {}, values.get("return_value"), values.get("rejection"), run.state == "failed"
+        )
 
     def start(self, request: RunRequest) -> None:
         run = request.run

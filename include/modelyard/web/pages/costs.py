@@ -1,12 +1,13 @@
 """The pages of costs and of plans."""
 
 from datetime import date
-from typing import Annotated
+from http import HTTPStatus
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 
 from modelyard.costs.plan import Load, plan
 from modelyard.costs.report import Line, Period, Statement, group, statement, total
+from modelyard.errors import BadInput
 from modelyard.gateway.routes import CurrentInstallation, possible_id
 from modelyard.measure.profiling.profiles import last_profiled, profiled_targets
 from modelyard.submissions.figures import amount
@@ -14,18 +15,21 @@ from modelyard.submissions.records import shown_record
 from modelyard.typed import parse
 from modelyard.web.pages import plots
 from modelyard.web.pages.charts import Chart, Mark, Series, linear, over_days, ys
-from modelyard.web.pages.responses import PageRoute, page
+from modelyard.web.pages.responses import MAX_CHOICES, PageRoute, page
 
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
-
-_MAX_CHOICES = 200
 
 
 @router.get("/costs")
 def show_costs(
-    request: Request, installation: CurrentInstallation, period: Annotated[Period, Query()]
+    request: Request, installation: CurrentInstallation, since: str = "", until: str = ""
 ) -> Response:
-    found = statement(installation.database, period, installation.settings.prices)
+    try:
+        period = parse(Period, since=since, until=until)
+        found = statement(installation.database, period, installation.settings.prices)
+    except BadInput as error:
+        given = {"since": since, "until": until}
+        return page(request, "costs", HTTPStatus.BAD_REQUEST, report=None, given=given, mistake=str(error))
     return page(request, "costs", report=found.report(), plot=_daily_hours(found))
 
 
@@ -37,13 +41,20 @@ def show_plan(
     database, settings = installation.database, installation.settings
     newest_first = sorted(last_profiled(database).items(), key=lambda item: item[1], reverse=True)
     profiled = [submission_id for (submission_id, _), _ in newest_first]
-    record, found = shown_record(database, possible_id(model), settings) if model else None, None
+    record = shown_record(database, possible_id(model), settings) if model else None
+    found = mistake = None
     if record and rate:
-        found = plan(record, parse(Load, rate=rate, latency=latency), settings, profiled_targets(database))
+        try:
+            load = parse(Load, rate=rate, latency=latency)
+            found = plan(record, load, settings, profiled_targets(database))
+        except BadInput as error:
+            mistake = str(error)
     return page(
         request,
         "plan",
-        models=list(dict.fromkeys(filter(None, [model, *profiled])))[:_MAX_CHOICES],
+        HTTPStatus.BAD_REQUEST if mistake else HTTPStatus.OK,
+        mistake=mistake,
+        models=list(dict.fromkeys(filter(None, [model, *profiled])))[:MAX_CHOICES],
         rate=rate,
         latency=latency or f"{settings.latency_target:g}",
         record=record,

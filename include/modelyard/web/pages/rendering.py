@@ -7,6 +7,7 @@ import jinja2
 
 from modelyard import __version__
 from modelyard.submissions import figures
+from modelyard.web.pages.messages import prose
 
 ASSETS = Path(__file__).with_name("assets")
 
@@ -36,10 +37,11 @@ _TEMPLATES.filters.update(
     serving=figures.serving,
     unrated=figures.unrated,
     rating_group=figures.rating_group,
+    prose=jinja2.pass_context(lambda context, message: prose(message, context.get("root"))),
 )
 
 
 def render(template: str, /, *, root: str | None, airflow: str | None, **values: Any) -> str:
     """`root` leads to our pages and `airflow` to Airflow's. With no `root`, the page needs no server."""
     page = _TEMPLATES.get_template(f"{template}.html")
-    return page.render(root=root, airflow=airflow, version=__version__, **values)
+    return page.render(root=root, airflow=airflow, version=__version__, template=template, **values)

@@ -4,11 +4,13 @@ import functools
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from modelyard.lifecycle.protections import BY_CANARY, BY_NAME
 from modelyard.ranking.votes import CommentPage
 from modelyard.submissions.history import changes
 from modelyard.submissions.record import Record
 from modelyard.submissions.status import Status
 from modelyard.web.pages import plots
+from modelyard.web.pages.messages import BUTTONS
 from modelyard.web.pages.rendering import render
 from modelyard.web.pages.timeline import log_path, timelines
 
@@ -25,6 +27,8 @@ def describe(
         "changes": changes(record),
         "comments": comments,
         "comments_offset": comments_offset,
+        "labels": BUTTONS,
+        "releases": _releases(record),
         "is_running": is_running(record, now),
         "log_path": functools.partial(log_path, record),
         "curves": plots.curves(record.newest_profiles),
@@ -32,6 +36,16 @@ def describe(
         "layer_errors": plots.layer_errors(record.artifacts),
         "timelines": timelines(record.stages, now),
     }
+
+
+def _releases(record: Record) -> dict[str, str]:
+    """Each name that it has had a part in, with the part that it has now."""
+    parts = {change.name: "earlier" for change in record.name_history}
+    for each in record.protections:
+        for holder, part in ((BY_NAME, "promoted"), (BY_CANARY, "canary")):
+            if each.holder.startswith(holder) and not each.until:
+                parts[each.holder.removeprefix(holder)] = part
+    return parts
 
 
 def is_running(record: Record, now: datetime) -> bool:

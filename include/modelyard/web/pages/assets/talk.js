@@ -1,126 +1,102 @@
 "use strict";
-// Chat and battles. What a model or a user wrote is only ever appended as text.
+// A chat or a battle. The browser's tab keeps it, so that it is still there after a link and Back, or a reload.
 
-const talk = find("#talk");
-const messages = find("#messages");
-const turns = [];
+const TALK_KEY = `modelyard ${location.pathname}${location.search}`;
+let talk = null;
+let turns = []; // Each has the user's `message`, and a `reply` or a `pair`.
+let underWay = new AbortController();
+let chosenModel;
 
-function make(tag, className, ...children) {
-  const element = Object.assign(document.createElement(tag), { className });
-  element.append(...children);
-  return element;
-}
-
-function show(element) {
-  messages.append(element);
-  element.scrollIntoView({ block: "nearest" });
-  return element;
-}
-
-const said = (text) => (text.trim() ? make("p", "cause", text.trim()) : make("p", "dim", "(an empty reply)"));
-const folded = (title, content) => make("details", "", make("summary", "", title), content);
-
-// The two buttons under a reply. After a vote, a comment can be added to it.
-function thumbs(reply_id) {
-  let thumbs_up;
-  const button = (label) => Object.assign(make("button", "", label), { type: "button" });
-  const [up, down, send] = ["Thumbs up", "Thumbs down", "Send comment"].map(button);
-  const text = Object.assign(make("input", ""), { maxLength: 2000, placeholder: "Why? (optional)", ariaLabel: "Comment" });
-  const note = Object.assign(make("small", ""), { role: "status" });
-  const row = make("div", "row thumbs", up, down);
-  const vote = (isUp) =>
-    attempt([up, down, send], async () => {
-      await call("api/feedback", { reply_id, thumbs_up: isUp, text: text.value });
-      thumbs_up = isUp;
-      [up.ariaPressed, down.ariaPressed] = [isUp, !isUp];
-      note.textContent = text.value.trim() ? "Your vote and comment are stored." : "Your vote is counted.";
-      if (!text.isConnected) row.append(text, send, note);
-    });
-  up.addEventListener("click", () => vote(true));
-  down.addEventListener("click", () => vote(false));
-  send.addEventListener("click", () => vote(thumbs_up));
-  text.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.isComposing) return;
-    event.preventDefault(); // Or it would send the chat's form.
-    send.click();
-  });
-  return row;
-}
-
-async function chat(conversation) {
-  const model = talk.elements.model.value;
-  const reply = await call(`api/submissions/${encodeURIComponent(model)}/chat`, conversation);
-  const candidates = reply.candidates.map(({ text, score, finish_reason }) => {
-    const note = `reward ${score.toFixed(3)}${finish_reason === "length" ? ", cut short" : ""}`;
-    return make("li", "", said(text), make("small", "", note));
-  });
-  const reasoning = reply.reasoning ? [folded("Reasoning", make("pre", "", reply.reasoning))] : [];
-  const dropped = reply.dropped_messages ? `, without the ${reply.dropped_messages} oldest messages` : "";
-  const prompt = folded(`Prompt (${reply.input_tokens} tokens${dropped})`, make("pre", "", reply.model_input));
-  const others = folded(`Candidates (${candidates.length})`, make("ol", "list", ...candidates));
-  const author = make("small", "", reply.member_id ? `${model}, from ${reply.member_id}` : model);
-  show(make("div", "bubble bot", author, said(reply.model_output), ...reasoning, prompt, others, thumbs(reply.reply_id)));
-  if (reply.truncated.length) show(make("small", "", `Cut to fit max_input_tokens: ${reply.truncated.join(", ")}.`));
-  return reply.model_output;
-}
-
-async function battle(conversation) {
-  const pair = await call("api/battles", conversation);
-  const replies = { model_a: pair.reply_a, model_b: pair.reply_b };
-  const choices = { model_a: "A is better", tie: "A tie", model_b: "B is better" };
-  const buttons = Object.entries(choices).map(([value, label]) =>
-    Object.assign(make("button", "", label), { type: "button", value }),
-  );
-  const sides = {
-    model_a: make("div", "bubble", make("small", "", "A"), said(pair.reply_a)),
-    model_b: make("div", "bubble", make("small", "", "B"), said(pair.reply_b)),
-  };
-  const ballot = make("div", "row ballot", ...buttons);
-  show(make("div", "pair", ...Object.values(sides), ballot));
-  if (pair.truncated) show(make("small", "", "One of the models could read only part of the scene or of your message."));
-  const result = await new Promise((resolve) => {
-    const vote = ({ target }) =>
-      attempt(buttons, async () => resolve(await call(`api/battles/${pair.battle_id}/vote`, { winner: target.value })));
-    for (const button of buttons) button.addEventListener("click", vote);
-  });
-  for (const [name, side] of Object.entries(sides)) {
-    side.firstChild.append(" was ", Object.assign(make("a", "", result[name]), { href: `submissions/${result[name]}` }));
-    side.classList.toggle("won", name === result.winner);
+function saveTalk() {
+  chosenModel = talk.elements.model?.value;
+  try {
+    sessionStorage.setItem(TALK_KEY, JSON.stringify({ turns, fields: Object.fromEntries(new FormData(talk)) }));
+  } catch {
+    sessionStorage.removeItem(TALK_KEY); // It has outgrown the storage, and an older state would mislead.
   }
-  ballot.replaceChildren(make("small", "", "Your vote is counted."));
-  return replies[result.winner] ?? pair.reply_a;
 }
 
-talk?.addEventListener("submit", (event) => {
-  event.preventDefault();
+function show(...elements) {
+  find("#messages").append(...elements);
+  elements.at(-1).scrollIntoView({ block: "nearest" });
+}
+
+const drawMessage = (message) => box("bubble user", said(message));
+const drawAnswer = (turn) => (turn.pair ? drawPair(turn, saveTalk, underWay.signal) : drawReply(turn, saveTalk));
+
+function openTalk() {
+  if (talk === find("#talk") || !(talk = find("#talk"))) return;
+  const saved = JSON.parse(sessionStorage.getItem(TALK_KEY)) ?? { turns: [], fields: {} };
+  for (const [name, value] of Object.entries(saved.fields)) {
+    const field = talk.elements[name];
+    if (!field.options || [...field.options].some((option) => option.value === value)) field.value = value;
+  }
+  chosenModel = saved.fields.model;
+  turns = saved.turns;
+  for (const turn of turns) show(drawMessage(turn.message), ...drawAnswer(turn));
+}
+
+// The list has moved on to another model by itself, which the user has to know before the next message.
+function noticeLostModel() {
+  const list = talk?.elements.model;
+  if (!list) return;
+  if (chosenModel && chosenModel !== list.value) show(note(`${chosenModel} no longer serves. The list now has ${list.value}.`));
+  chosenModel = list.value;
+}
+
+function answerOf({ reply, pair, result }) {
+  return reply ? reply.model_output : result.winner === "model_b" ? pair.reply_b : pair.reply_a;
+}
+
+async function takeTurn(signal) {
   const { model, message, ...scene } = Object.fromEntries(new FormData(talk));
-  const [send, box] = [find("#send"), talk.elements.message];
-  if (send.disabled) return;
-  attempt([send], async () => {
-    const turn = { sender: "user", message };
-    const bubble = show(make("div", "bubble user", said(message)));
-    box.value = "";
-    try {
-      const reply = await { chat, battle }[talk.dataset.kind]({ ...scene, chat_history: [...turns, turn] });
-      turns.push(turn, { sender: "bot", message: reply.trim() });
-    } catch (error) {
-      bubble.remove();
-      box.value ||= message;
-      throw error;
-    }
-    box.focus();
-  });
+  const earlier = turns.flatMap((turn) => [
+    { sender: "user", message: turn.message },
+    { sender: "bot", message: answerOf(turn).trim() },
+  ]);
+  const conversation = { ...scene, chat_history: [...earlier, { sender: "user", message }] };
+  const [bubble, field, author] = [drawMessage(message), talk.elements.message, talk.elements.model?.selectedOptions[0].text];
+  show(bubble);
+  field.value = "";
+  try {
+    const path = model ? `api/submissions/${encodeURIComponent(model)}/chat` : "api/battles";
+    turns.push({ message, author, [model ? "reply" : "pair"]: await call(path, conversation, { signal }) });
+  } catch (failure) {
+    bubble.remove();
+    if (!signal.aborted) field.value ||= message;
+    throw failure;
+  }
+  show(...drawAnswer(turns.at(-1)));
+  saveTalk();
+}
+
+on("submit", "#talk", (_, event) => {
+  event.preventDefault();
+  if (find(".ballot button")) return showMistake(talk, ["Vote first: the conversation goes on from the better reply."]);
+  const { signal } = underWay;
+  attempt([find("#send")], () => takeTurn(signal), signal);
 });
 
-talk?.elements.message.addEventListener("keydown", (event) => {
+on("keydown", "#talk [name=message]", (_, event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
   talk.requestSubmit();
 });
 
-// With a turn under way, its answer must not land in the new conversation.
-find("#restart")?.addEventListener("click", () => {
-  if (find("#send").disabled) return location.reload();
-  turns.length = 0;
-  messages.replaceChildren();
+// The persona and the scene stay. An answer that is under way must not land in the new conversation.
+on("click", "#restart", () => {
+  underWay.abort();
+  [underWay, turns] = [new AbortController(), []];
+  find("#messages").replaceChildren();
+  clearMistake();
+  saveTalk();
 });
+
+function updateTalk() {
+  openTalk();
+  noticeLostModel();
+}
+
+on("input", "#talk", saveTalk);
+document.addEventListener("refreshed", updateTalk);
+updateTalk();

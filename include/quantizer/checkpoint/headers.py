@@ -4,7 +4,7 @@ import json
 import math
 import reprlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 from quantizer.errors import BadInput
@@ -46,6 +46,13 @@ class TensorSpec:
 class StoredTensor(TensorSpec):
     file: FileInfo
     start: int | None  # None in a pickle, where only torch can find the bytes.
+    skipped: int = field(default=0, kw_only=True)  # In a pickle: the bytes of the named tensor before these.
+
+    def part(self, offset: int, shape: tuple[int, ...]) -> "StoredTensor":
+        """The values of that shape which begin `offset` bytes into this tensor."""
+        if self.start is None:
+            return replace(self, shape=shape, skipped=self.skipped + offset)
+        return replace(self, shape=shape, start=self.start + offset)
 
 
 @dataclass(frozen=True)

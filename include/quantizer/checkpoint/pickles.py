@@ -63,16 +63,16 @@ def _describe(data: bytes) -> Any:
     return _Describer(io.BytesIO(data)).load()
 
 
-def open_pickled_tensor(path: Path, name: str) -> BinaryIO:
+def open_pickled_tensor(path: Path, stored: StoredTensor) -> BinaryIO:
     """The bytes of one tensor, mapped from the file for as long as the stream lives."""
     import torch
 
     try:
-        tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=True)[name]
+        tensor = torch.load(path, map_location="cpu", weights_only=True, mmap=True)[stored.name]
     except (pickle.UnpicklingError, RuntimeError):
         raise BadInput(f"torch cannot read {path.name} as plain weights. {REMEDY}") from None
     data = tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy()
-    return io.BufferedReader(_View(memoryview(data)))
+    return io.BufferedReader(_View(memoryview(data)[stored.skipped :]))
 
 
 class _Describer(pickle.Unpickler):

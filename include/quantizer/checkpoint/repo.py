@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
@@ -33,6 +34,7 @@ ADAPTER_CONFIG = "adapter_config.json"
 INDEX = "model.safetensors.index.json"
 # In transformers' order of preference. Mistral's consolidated.safetensors only repeats the shards.
 MODEL_WEIGHTS = ("model.safetensors", INDEX, "pytorch_model.bin", "pytorch_model.bin.index.json")
+SHARD = re.compile(r"(pytorch_)?model-\d+-of-\d+\.(safetensors|bin)")
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model*", "tekken.json"),
@@ -71,7 +73,7 @@ class Repo:
         )
         if config_name not in listing or not entry:
             raise BadInput(_no_model(source, listing, config_name))
-        self.config = self._json(listing[config_name], LARGEST_CONFIG)
+        self.config = self.read_json(listing[config_name], LARGEST_CONFIG)
         self._require_one_save(entry, listing)
         self._weight_map = self._read_index(listing[entry], listing) if entry.endswith(".json") else {}
         self.weight_files = [listing[name] for name in sorted(set(self._weight_map.values())) or [entry]]
@@ -83,7 +85,7 @@ class Repo:
         needed = {listing[config_name], listing[entry], *self.weight_files, *self.copied_files}
         self.trained_config: dict[str, Any] = {}
         if self.is_adapter and CONFIG in listing and output_version > 1:
-            self.trained_config = self._json(listing[CONFIG], LARGEST_CONFIG)
+            self.trained_config = self.read_json(listing[CONFIG], LARGEST_CONFIG)
             needed.add(listing[CONFIG])
         if self.has_unused_adapter:
             needed.add(listing[ADAPTER_CONFIG])  # So that a mirror tells of it too.
@@ -98,7 +100,7 @@ class Repo:
         """A sharded save into a used folder leaves the earlier single file, which transformers prefers."""
         if not (index := listing.get(f"{entry}.index.json")):
             return
-        places = self._json(index, LARGEST_INDEX).get("weight_map")
+        places = self.read_json(index, LARGEST_INDEX).get("weight_map")
         shards = set(map(str, places.values())) - {entry} if isinstance(places, dict) else set()
         if present := sorted(shards & listing.keys()):
             raise BadInput(
@@ -181,7 +183,7 @@ class Repo:
             return tensor.open_at(tensor.start or 0)
         path = self._download(tensor.file) if self._download else None
         if tensor.start is None:
-            return open_pickled_tensor(path or Path(self.files.url, tensor.file.name), tensor.name)
+            return open_pickled_tensor(path or Path(self.files.url, tensor.file.name), tensor)
         if path:
             return FolderStore(path.parent).open(path.name, tensor.start)
         end = tensor.start + tensor.size
@@ -195,7 +197,7 @@ class Repo:
             raise BadInput(f"{file.name} in {self.source} is over {limit >> 20} MiB. Replace it.")
         return file
 
-    def _json(self, file: FileInfo, limit: int) -> dict[str, Any]:
+    def read_json(self, file: FileInfo, limit: int) -> dict[str, Any]:
         try:
             # Plain JSON, as transformers will read it: no comments, and the last of two equal keys wins.
             value = json.loads(self.files.read(self._small(file, limit)))
@@ -209,7 +211,7 @@ class Repo:
         return value
 
     def _read_index(self, index: FileInfo, listing: dict[str, FileInfo]) -> dict[str, str]:
-        name, weight_map = index.name, self._json(index, LARGEST_INDEX).get("weight_map")
+        name, weight_map = index.name, self.read_json(index, LARGEST_INDEX).get("weight_map")
         if not weight_map or not isinstance(weight_map, dict):
             raise BadInput(f"{name} in {self.source} has no weight_map. Save the model again.")
         for shard in weight_map.values():
@@ -253,5 +255,13 @@ def _no_model(source: str, listing: dict[str, FileInfo], config_name: str) -> st
         return f"{source} holds GGUF files, which are already quantized. Name the original model."
     if "consolidated.safetensors" in listing:
         return f"{source} is only in Mistral's own format. Name its conversion to the transformers format."
+    if "zero_to_fp32.py" in listing:
+        return (
+            f"{source} is a DeepSpeed checkpoint whose weights are still in parts. Run its zero_to_fp32.py."
+        )
+    if any(name.endswith(".distcp") for name in listing):
+        return f"{source} is an FSDP checkpoint whose weights are still in parts. Run `accelerate merge-weights`."
+    if config_name in listing and (shard := next(filter(SHARD.fullmatch, sorted(listing)), None)):
+        return f"{source} has no weights that can be loaded: {shard} lacks its index. Upload that too."
     lacking = config_name if config_name not in listing else "weights (safetensors or .bin)"
     return f"{source} has no {lacking} at its top level. Name the place that `save_pretrained` wrote."

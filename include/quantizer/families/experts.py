@@ -35,8 +35,6 @@ def _split(stacked: Weight, names: list[str], transposed: bool) -> Iterator[Weig
     shape, outputs = stacked.shape, 2 if transposed else 1
     if len(shape) != 3 or not stacked.count or shape[outputs] % len(names) or shape[0] > MOST_EXPERTS:
         raise _refusal(stacked, f"in the unknown shape {list(shape)}")
-    if stacked.stored.start is None:
-        raise _refusal(stacked, "in a .bin file")
     experts, height, _ = shape
     size = shape[outputs] // len(names)
     for expert in range(experts):
@@ -52,8 +50,7 @@ def _split(stacked: Weight, names: list[str], transposed: bool) -> Iterator[Weig
 
 def _rows(stacked: Weight, name: str, first: int, count: int) -> Weight:
     shape = (count, stacked.shape[-1])
-    start = (stacked.stored.start or 0) + first * shape[1] * ITEM_BYTES[stacked.stored.dtype]
-    stored = replace(stacked.stored, shape=shape, start=start)
+    stored = stacked.stored.part(first * shape[1] * ITEM_BYTES[stacked.stored.dtype], shape)
     update = _Shifted(stacked.update, first) if stacked.update else None
     return replace(stacked, name=name, shape=shape, stored=stored, update=update)
 
@@ -73,5 +70,5 @@ class _Shifted:
 def _refusal(weight: Weight, how: str) -> BadInput:
     return BadInput(
         f"{weight.repo.source} stores its experts fused ({weight.name}) {how}. Load it in transformers and "
-        "save it again as safetensors, or use the quantization none."
+        "save it again, or use the quantization none."
     )

@@ -61,7 +61,8 @@ def _without_key(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _holds_codes(weight: Weight) -> bool:
-    return weight.dtype in CODE_DTYPES and len(weight.shape) > 1
+    # For FSDP, bitsandbytes stores its codes as floats, and only their scales give them away.
+    return (weight.dtype in CODE_DTYPES and len(weight.shape) > 1) or weight.name.endswith(".absmax")
 
 
 def _refusal(source: str, method: str, what: str) -> BadInput:
@@ -84,12 +85,13 @@ def _floats(config: dict[str, Any], weights: dict[str, Weight], found: list[Pack
     largest = max((weight for weight in kept.values() if weight.dtype in FLOATS), key=lambda each: each.count)
     origin = max(weight.stored.file.size for weight in weights.values())
     for packed in found:
+        origin += 1  # A gap, so that no stream is expected to run on into this one.
         codes, sides = packed.parts["codes"], packed.shape[::-1] if packed.transposed else packed.shape
         shape = (packed.stacked, *sides) if packed.stacked else sides
         stream = _Stream(packed, largest.dtype, origin, weights.get(f"{packed.name}_shape"))
         stored = ComputedTensor(packed.name, largest.dtype, shape, codes.stored.file, origin, stream.open)
         kept[packed.name] = Weight.of(codes.repo, stored)
-        origin += stored.size + 1  # With a gap, so that no stream is expected to run on into the next.
+        origin += stored.size
     return kept
 
 
@@ -158,7 +160,5 @@ class _Stream:
 
 
 def _of_expert(part: Weight, expert: int) -> Weight:
-    if part.stored.start is None:
-        raise BadInput(f"{part.repo.source} has quantized experts in a .bin file. Save it as safetensors.")
-    start = part.stored.start + expert * part.size // part.shape[0]
-    return replace(part, shape=part.shape[1:], stored=replace(part.stored, shape=part.shape[1:], start=start))
+    stored = part.stored.part(expert * part.size // part.shape[0], part.shape[1:])
+    return replace(part, shape=stored.shape, stored=stored)

@@ -232,3 +232,21 @@ def test_gpt_oss_as_published_gives_the_artifact_of_its_decoded_weights(tmp_path
     assert packed
     actual, expected = (dict(DequantizedTensors(tmp_path / f"{name}-out")) for name in ("packed", "plain"))
     torch.testing.assert_close(actual, expected, atol=0, rtol=0)
+
+
+def test_a_decoded_matrix_is_not_read_on_from_the_last_tensor_of_its_file(tmp_path):
+    quantize(tiny_model(tmp_path / "original"), tmp_path / "artifact", "w4a16")
+    # safetensors writes float16 after the other types here.
+    edit_tensors(tmp_path / "artifact", {"model.norm.weight": torch.ones(128, dtype=torch.float16)})
+
+    again = quantize(tmp_path / "artifact", tmp_path / "out").manifest
+
+    assert len(again.tensor_errors) == 14
+
+
+def test_codes_that_bitsandbytes_stores_as_floats_are_not_taken_for_weights(tmp_path):
+    parts = {"weight": torch.ones(512, 1).bfloat16(), "weight.absmax": torch.ones(32)}
+    folder = source(tmp_path, {"quant_method": "bitsandbytes", "bnb_4bit_quant_storage": "bfloat16"}, parts)
+
+    with pytest.raises(BadInput, match=r"already quantized \(bitsandbytes\)"):
+        inspect_model(str(folder))

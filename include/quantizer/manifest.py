@@ -13,8 +13,9 @@ from quantizer.stores.base import ARTIFACT_MARKER, Files, MissingFile
 FORMAT_VERSION = 1
 # Raise this with any change to the bytes that a given input produces. A model gets the lowest version that
 # gives its bytes, so the others keep their keys. 2 copies more files, removes what a trainer's wrappers left,
-# and follows an adapter's own config.json and its ensure_weight_tying.
-OUTPUT_VERSION = 2
+# and follows an adapter's own config.json and its ensure_weight_tying. 3 unties a trained head under any name,
+# gives stacked experts their published names, and keeps a template in an adapter's tokenizer_config.json.
+OUTPUT_VERSION = 3
 # The same, for an adapter that is stored by itself.
 ADAPTER_VERSION = 1
 

@@ -1,17 +1,8 @@
 """An adapter's low-rank factors, by the module of its base that they change."""
 
-import re
-
-from quantizer.checkpoint import families
+from quantizer.checkpoint.families import is_in_tower
 from quantizer.checkpoint.lora import Lora
 from quantizer.checkpoint.model import Model
-
-_TOWER = re.compile(r"(\w+\.)?(vision_(tower|model)|visual|audio_tower|multi_modal_projector)\.")
-
-
-def is_in_tower(model: Model, name: str) -> bool:
-    """Only text is served, and that never reaches a tower."""
-    return families.has_tower(model.config) and bool(_TOWER.match(name))
 
 
 def factors_of(model: Model) -> dict[str, Lora]:
@@ -19,7 +10,7 @@ def factors_of(model: Model) -> dict[str, Lora]:
     return {
         name.removesuffix(".weight"): weight.update
         for name, weight in model.weights.items()
-        if isinstance(weight.update, Lora) and not is_in_tower(model, name)
+        if isinstance(weight.update, Lora) and not is_in_tower(model.config, name)
     }
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from quantizer.adapters.factors import factors_of, is_in_tower, rank_of
+from quantizer.adapters.factors import factors_of, rank_of
 from quantizer.adapters.tokens import token_obstacle
 from quantizer.checkpoint.adapter_config import with_trained_positions
-from quantizer.checkpoint.lora import AddedBias, Dora, ExpertsLora, TrainedTokens
+from quantizer.checkpoint.families import is_in_tower
+from quantizer.checkpoint.lora import AddedBias, Dora, EachExpertsLora, ExpertsLora, TrainedTokens
 from quantizer.checkpoint.model import Model, assemble
 from quantizer.families.family import Family
 from quantizer.families.matching import likely_family
@@ -18,11 +19,13 @@ from quantizer.schemes import Scheme
 SLOT_RANKS = (16, 32, 64, 128, 256, 320, 512)
 # The gates of linear attention are too small to quantize, and vLLM adapts them like any linear layer.
 _SMALL_LINEAR = tuple(f"linear_attn.in_proj_{name}.weight" for name in ("a", "b", "ba"))
+_ON_EXPERTS = "it targets the experts of a mixture, which are served only merged"
 _OTHER_UPDATES = {
     Dora: "it uses DoRA, which vLLM cannot load as an adapter",
     AddedBias: "it uses lora_bias, which vLLM cannot load as an adapter",
     TrainedTokens: "it trains token embeddings (trainable_token_indices), which belong to the base",
-    ExpertsLora: "it targets the experts of a mixture, which are served only merged",
+    ExpertsLora: _ON_EXPERTS,
+    EachExpertsLora: _ON_EXPERTS,
 }
 
 
@@ -72,7 +75,7 @@ def _obstacles(model: Model, base: Model, family: Family) -> Iterator[str]:
     if tokens := token_obstacle(model, base):
         yield tokens
     weights = [*model.weights.values(), *filter(None, [model.spare_head])]
-    for weight in (each for each in weights if not is_in_tower(model, each.name)):
+    for weight in (each for each in weights if not is_in_tower(model.config, each.name)):
         if weight.repo is model.repo:
             cause = "modules_to_save" if model.repo.config.get("modules_to_save") else "saved in full"
             yield f"it replaces {weight.name} ({cause}), which belongs to the base"

@@ -5,14 +5,25 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from quantizer.checkpoint import copies, wrappers
+from quantizer.checkpoint import copies, families, wrappers
 from quantizer.checkpoint.adapter_config import REMEDY, scale_of, targeted
 from quantizer.checkpoint.headers import FLOATS
-from quantizer.checkpoint.lora import AddedBias, Dora, ExpertsLora, Lora, TrainedTokens, values_of
+from quantizer.checkpoint.lora import (
+    AddedBias,
+    Dora,
+    EachExpertsLora,
+    ExpertsLora,
+    Lora,
+    TrainedTokens,
+    values_of,
+)
 from quantizer.checkpoint.repo import Repo
 from quantizer.checkpoint.weights import Update, Weight
 from quantizer.errors import BadInput
+from quantizer.families.family import EXPERT, Family
+from quantizer.families.table import listed_family
 
 # A state dict that did not pass through PEFT's `save_pretrained` still has the adapter's name, `default`.
 FACTOR = re.compile(
@@ -25,8 +36,14 @@ UNUSED = re.compile(r"\.(original_module|tied_adapter|lora_velora_embed|lora_mon
 # The matrices of one expert that a stacked parameter holds, under each of their published names.
 STACKED = {
     "gate_up_proj": (("gate_proj", "up_proj"), ("w1", "w3")),
+    "up_proj": (("up_proj",),),
     "down_proj": (("down_proj",), ("w2",)),
 }
+# Unsloth trains gpt-oss's experts as lists of linear layers.
+LISTED_EXPERT = re.compile(r"(?P<stacked>.+\.experts\.(gate_up|down)_proj)s\.(?P<expert>\d{1,9})")
+TOWER_LEFT_OUT = (
+    "Tensors such as {} were not merged: the base has no such name, and text never reaches a tower."
+)
 
 Factors = dict[str, Weight]
 
@@ -34,18 +51,27 @@ Factors = dict[str, Weight]
 class Merged:
     """A base's weights, with an adapter's whole tensors in place of its own and the factors attached."""
 
-    def __init__(self, base: dict[str, Weight], adapter: Repo, embeddings_and_head: tuple[str, str]) -> None:
-        self._base, self._adapter = base, adapter
-        self._resizable = (*embeddings_and_head, "lm_head.bias")
+    def __init__(self, base: dict[str, Weight], config: dict[str, Any], adapter: Repo) -> None:
+        self._base, self._config, self._adapter = base, config, adapter
+        self._family = listed_family(config) or Family("", stacks=[], linear=[])
+        self._resizable = (*families.embeddings_and_head(config, base), "lm_head.bias")
         counts = Counter(map(_essence, base))
         self._names = {_essence(name): name for name in base if counts[_essence(name)] == 1}
         self.weights = dict(base)
         self._whole, self._factors = _read(adapter)
+        self._left_out: list[str] = []
         for name, tensor in self._whole.items():
-            self._replace(name, tensor)
+            if self._is_unknown_in_tower(name):
+                self._left_out.append(name)
+            else:
+                self._replace(name, tensor)
         self._require_saved_modules()
         for module, parts in self._factors.items():
-            if not module.endswith((".experts", ".experts.base_layer")):
+            if self._is_unknown_in_tower(f"{WRAPPER.sub('', module)}.weight"):
+                self._left_out.append(module)
+            elif listed := LISTED_EXPERT.fullmatch(module):
+                self._attach_to_one_expert(module, listed["stacked"], int(listed["expert"]))
+            elif not module.endswith((".experts", ".experts.base_layer")):
                 self._attach(WRAPPER.sub("", module), parts)
             elif module.endswith(".experts"):
                 self._attach_to_experts(module)
@@ -54,26 +80,51 @@ class Merged:
 
     def require_change(self) -> None:
         """Reads as far as the first trained value, which is nearly always in the first tensor."""
-        idle = all(self._is_idle(module, parts) for module, parts in self._factors.items())
-        if idle and all(self._is_copy(self._find(name) or name) for name in self._whole):
+        modules, names = (
+            [name for name in saved if not families.is_in_tower(self._config, name)]
+            for saved in (self._factors, self._whole)
+        )
+        if not modules and not names:
+            raise BadInput(
+                f"{self._adapter.source} would change nothing in its base's replies: it trains only a tower, "
+                "and only text is served. Name an adapter of the language model."
+            )
+        idle = all(self._is_idle(module, self._factors[module]) for module in modules)
+        if idle and all(self._is_copy(self._find(name) or name) for name in names):
             raise BadInput(
                 f"{self._adapter.source} would change nothing in its base: its factors are still zero, as "
                 "before training. Name a checkpoint that was saved after training."
             )
 
-    def untouched_targets(self) -> list[str]:
+    def notes(self) -> dict[str, str]:
+        notes = {"tower": TOWER_LEFT_OUT.format(self._left_out[0])} if self._left_out else {}
+        if untouched := self._untouched_targets():
+            notes["target_modules"] = (
+                f"The adapter has no factors for {len(untouched)} of the modules that it targets, such as "
+                f"{untouched[0]}. They stay the base's: check that the base is right and the save is whole."
+            )
+        return notes
+
+    def _untouched_targets(self) -> list[str]:
         """Modules that adapter_config.json targets and that have no factors, in the stacks that have some."""
         updated = [name for name, weight in self.weights.items() if weight.update]
         stacks = tuple({stack[0] for name in updated if (stack := re.match(r"\D+\.(?=\d)", name))})
+        # In transformers 5 an expert is no module, so a name such as down_proj does not target it.
+        has_experts = any(map(EXPERT.fullmatch, updated))
         modules = [
             name.removesuffix(".weight")
             for name, weight in self.weights.items()
             if name.startswith(stacks) and len(weight.shape) == 2 and not weight.update
+            if has_experts or not EXPERT.fullmatch(name)
         ]
         return targeted(self._adapter.config, modules)
 
     def _find(self, name: str) -> str | None:
-        return name if name in self._base else self._names.get(_essence(name))
+        """An adapter has the loaded model's names, which may not be those of the base's files."""
+        return self._family.stored_name(name, self._base) or self._names.get(_essence(name))
+
+    def _is_unknown_in_tower(self, name: str) -> bool:
+        return families.is_in_tower(self._config, name) and not self._find(name)
 
     def _replace(self, name: str, tensor: Weight) -> None:
         if not (found := self._find(name)):
@@ -143,16 +194,18 @@ class Merged:
         return TrainedTokens(trained, tuple(tokens))
 
     def _attach_to_experts(self, module: str) -> None:
-        """PEFT nests one wrapper for each stacked parameter, so only their shapes tell the factors apart."""
+        """PEFT nests one wrapper for each stacked parameter, and saves no parameter's name."""
         stacks = {parameter: self._stack(module, parameter) for parameter in STACKED}
+        del stacks["up_proj" if stacks["gate_up_proj"][0] else "gate_up_proj"]
         matches = []
         for wrapper in (module, f"{module}.base_layer"):
             if wrapper in self._factors:
                 down, up = self._pair(module, self._factors[wrapper], "")
                 sides = sorted((up.shape[0], down.shape[1]))
-                parameter = next(
-                    (name for name, (shape, _) in stacks.items() if sorted(shape[1:]) == sides), None
-                )
+                fitting = [name for name, (shape, _) in stacks.items() if sorted(shape[1:]) == sides]
+                # Experts without a gate have two matrices of the same sides. The last one is wrapped last.
+                fitting = [name for name in fitting if self._targets_parameter(name)] or fitting
+                parameter = fitting[-1 if wrapper == module else 0] if fitting else None
                 if not parameter or down.shape[0] % stacks[parameter][0][0]:
                     raise self._misfit(module)
                 matches.append((parameter, down, up))
@@ -168,6 +221,22 @@ class Merged:
             lora = ExpertsLora(down, up, scale, True in turns, experts)
             for name, expert, row in places:
                 self.weights[name] = replace(self.weights[name], update=lora.starting_at(expert, row))
+
+    def _targets_parameter(self, parameter: str) -> bool:
+        targets = self._adapter.config.get("target_parameters")
+        return isinstance(targets, list) and any(f".{each}".endswith(f".{parameter}") for each in targets)
+
+    def _attach_to_one_expert(self, module: str, stacked: str, expert: int) -> None:
+        down, up = self._pair(module, self._factors[module], "")
+        weight = self.weights.get(self._find(stacked) or "")
+        if not weight or weight.shape[1:] != (down.shape[1], up.shape[0]) or expert >= weight.shape[0]:
+            raise self._misfit(module)
+        if self._factors[module].keys() != {"A", "B"}:
+            raise BadInput(f"{self._adapter.source} has more than plain LoRA for {module}. {REMEDY}")
+        lora = Lora(down, up, self._scale(module, down.shape[0]), transposed=True)
+        others = weight.update.by_expert if isinstance(weight.update, EachExpertsLora) else {}
+        update = EachExpertsLora({**others, expert: lora}, height=weight.shape[1])
+        self.weights[weight.name] = replace(weight, update=update)
 
     def _stack(self, module: str, parameter: str) -> tuple[tuple[int, ...], list[tuple[str, int, int]]]:
         """A stacked parameter's shape, and each weight that holds a part of it, with its expert and row."""
@@ -205,7 +274,13 @@ class Merged:
         return scale
 
     def _weight(self, module: str, kind: str) -> Weight:
-        if not (name := self._find(f"{module}.{kind}")) or self.weights[name].dtype not in FLOATS:
+        name = self._find(f"{module}.{kind}")
+        if not name and self._family.part(f"{module}.{kind}") in self._family.unpackable:
+            raise BadInput(
+                f"{self._adapter.source} has factors for {module}, which transformers cuts or joins from the "
+                f"matrices that its base stores. {REMEDY}"
+            )
+        if not name or self.weights[name].dtype not in FLOATS:
             raise self._misfit(module)
         return self.weights[name]
 
@@ -254,6 +329,8 @@ def _read(adapter: Repo) -> tuple[dict[str, Weight], dict[str, Factors]]:
 
 
 def _essence(name: str) -> str:
-    """An adapter has the loaded model's names, and transformers loads towers and routers under new ones."""
+    """The same under a tower and without one, since an adapter may be trained on the language model alone."""
     steps = name.replace("block_sparse_moe", "mlp").split(".")
-    return ".".join(step for step in steps if step not in ("model", "language_model", "vision_model"))
+    essence = ".".join(step for step in steps if step not in ("model", "language_model"))
+    # Inside a tower this step comes and goes. At the start it is all that tells the tower's layers from the others.
+    return essence.replace(".vision_model.", ".")

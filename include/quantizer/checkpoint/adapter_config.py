@@ -50,19 +50,25 @@ def scale_of(config: dict[str, Any], module: str, rank: int) -> float | None:
 
 
 def targeted(config: dict[str, Any], modules: Iterable[str]) -> list[str]:
-    """Those that PEFT would give factors. A `target_modules` that is a pattern is not followed."""
+    """Those that PEFT would give factors. It takes a list of names' endings, or one pattern."""
     targets, layers = _endings(config, "target_modules"), config.get("layers_to_transform")
     excluded = _endings(config, "exclude_modules") + _endings(config, "modules_to_save")
-    if isinstance(config.get("exclude_modules"), str):
-        return []
     numbers = [] if layers is None else layers if isinstance(layers, list) else [layers]
     return [
         module
         for module in modules
-        if f".{module}".endswith(targets)
+        if (f".{module}".endswith(targets) or _matches(config.get("target_modules"), module))
+        and not _matches(config.get("exclude_modules"), module)
         and not any(f"{ending}." in f".{module}." for ending in excluded)
         and (not numbers or any(f".{number}." in module for number in numbers))
     ]
+
+
+def _matches(pattern: object, module: str) -> bool:
+    try:
+        return isinstance(pattern, str) and bool(re.fullmatch(pattern, module))
+    except re.error:
+        return False
 
 
 def _endings(config: dict[str, Any], key: str) -> tuple[str, ...]:

@@ -37,12 +37,16 @@ SIZES = (
     *("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
     *("num_experts", "num_local_experts"),
 )
+EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+# Keys of configs with more layers than they count, for speculative decoding, or with fewer, which run in a loop.
+MORE_LAYERS, FEWER_LAYERS = re.compile(r"nextn|mtp"), re.compile(r"loop|recurren")
+TOWER = re.compile(r"(\w+\.)?\w*(vision|visual|audio|projector|connector)\w*\.")
 
 
 class AlreadyQuantized(BadInput):
-    def __init__(self, source: str, sign: str) -> None:
+    def __init__(self, source: str, sign: str, remedy: str = "Name the original.") -> None:
         self.cause = f"{source} is already quantized ({sign})."
-        super().__init__(f"{self.cause} Name the original.")
+        super().__init__(f"{self.cause} {remedy}")
 
 
 def stated_architecture(config: dict[str, Any]) -> str | None:
@@ -62,7 +66,10 @@ def causal_architecture(config: dict[str, Any], source: str) -> str:
         )
     if quantization := config.get("quantization_config") or config.get("quantization"):
         method = quantization.get("quant_method") if isinstance(quantization, dict) else None
-        raise AlreadyQuantized(source, method or "see its config.json")
+        remedy = (
+            "Name the original. If its weights are floats again, delete quantization_config from config.json."
+        )
+        raise AlreadyQuantized(source, method or "see its config.json", remedy)
     family = str(config.get("model_type"))
     if config.get("auto_map") and not _is_built_in(config, architecture):
         raise BadInput(
@@ -85,6 +92,11 @@ def _generates_text(config: dict[str, Any], architecture: str) -> bool:
 def has_tower(config: dict[str, Any]) -> bool:
     """Whether the model also takes images or sound."""
     return text_config(config) is not config or any(config.get(f"{k}_config") for k in ("vision", "audio"))
+
+
+def is_in_tower(config: dict[str, Any], name: str) -> bool:
+    """Only text is served, and that never reaches a tower or its projector."""
+    return has_tower(config) and bool(TOWER.match(name))
 
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -126,11 +138,13 @@ def ties_embeddings(config: dict[str, Any]) -> bool:
 
 def embeddings_and_head(config: dict[str, Any], names: Collection[str]) -> tuple[str, str]:
     """What a checkpoint calls the two, whether or not it holds the head."""
-    if not has_tower(config) or not (family := listed_family(config)):
+    if not (family := listed_family(config)):
         return EMBEDDINGS, HEAD
     embeddings = next((name for name in family.embeddings if name in names), EMBEDDINGS)
     beside = [name for name in family.head if name.partition(".")[0] == embeddings.partition(".")[0]]
-    return embeddings, next((name for name in family.head if name in names), (*beside, HEAD)[0])
+    stored = [name for name in family.head if name in names]
+    others = [] if HEAD in family.head else family.head
+    return embeddings, (*stored, *beside, *others, HEAD)[0]
 
 
 def omitted_by_tying(config: dict[str, Any], names: Collection[str]) -> str | None:
@@ -186,9 +200,27 @@ def is_size(value: object) -> TypeGuard[int]:
     return type(value) is int and value > 0
 
 
+def experts_of(config: Mapping[str, Any]) -> int:
+    """0 for a dense model."""
+    counts = (count for key in EXPERT_COUNTS if is_size(count := config.get(key)) and count > 1)
+    return max(counts, default=0)
+
+
 def impossible_size(config: dict[str, Any]) -> str | None:
     wrong = (key for key in SIZES if config.get(key) and not is_size(config[key]))
     return next((f"{key} is {config[key]!r:.60}" for key in wrong), None)
+
+
+def miscount(config: dict[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+    """The part of `contradiction` that is certain for any family of the table: the layers and the tokens."""
+    family, text = listed_family(config), text_config(config)
+    for key, found in family.sizes_in(shapes).items() if family else ():
+        if not is_size(stated := text.get(key)) or stated == found:
+            continue
+        explanation = MORE_LAYERS if found > stated else FEWER_LAYERS
+        if key != "num_hidden_layers" or not any(map(explanation.search, text)):
+            return f"{key} is {stated}, but they have {found}"
+    return None
 
 
 def contradiction(config: dict[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> str | None:

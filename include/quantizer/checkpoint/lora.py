@@ -1,6 +1,7 @@
 """What each kind of trained tensor in an adapter does to the rows of a weight."""
 
 import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -82,18 +83,42 @@ class ExpertsLora:
         ups = _shared_values(self.up).reshape(self.up.shape[0], -1, self.experts)
 
         def merge(values: Floats, rows: slice) -> Floats:
-            done = 0
-            while done < len(values):
-                expert, row = divmod(self.first_row + rows.start + done, self.height)
+            for expert, own, block in _by_expert(values, self.first_row + rows.start, self.height):
                 left, right = ups[..., expert], downs[expert]
                 if self.transposed:
                     left, right = right.T, left.T
-                left = left[row : row + len(values) - done] * np.float32(self.scale)
-                values[done : done + len(left)] += left @ right
-                done += len(left)
+                block += (left[own] * np.float32(self.scale)) @ right
             return values
 
         return merge
+
+
+@dataclass(frozen=True)
+class EachExpertsLora:
+    """Factors of their own for some of the experts that one tensor stacks."""
+
+    by_expert: Mapping[int, Lora]
+    height: int
+
+    def merger(self) -> Merge:
+        adders = {expert: lora.merger() for expert, lora in self.by_expert.items()}
+
+        def merge(values: Floats, rows: slice) -> Floats:
+            for expert, own, block in _by_expert(values, rows.start, self.height):
+                if expert in adders:
+                    block[:] = adders[expert](block, own)
+            return values
+
+        return merge
+
+
+def _by_expert(values: Floats, first_row: int, height: int) -> Iterator[tuple[int, slice, Floats]]:
+    """Each expert that has rows in `values`, which of its rows those are, and a view of them."""
+    while len(values):
+        expert, row = divmod(first_row, height)
+        block, values = values[: height - row], values[height - row :]
+        yield expert, slice(row, row + len(block)), block
+        first_row += len(block)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 from quantizer.checkpoint import adapter_config, copies, families, wrappers
 from quantizer.checkpoint.adapter import Merged
+from quantizer.checkpoint.consistency import require_whole
 from quantizer.checkpoint.families import EMBEDDINGS, HEAD
-from quantizer.checkpoint.headers import FLOATS
 from quantizer.checkpoint.lora import TrainedTokens
 from quantizer.checkpoint.quantized import decoding
-from quantizer.checkpoint.repo import CONFIG, MORE_TOKENIZER_FILES, TOKENIZER_FILES, Repo, is_place, open_repo
+from quantizer.checkpoint.repo import (
+    CONFIG,
+    LARGEST_SMALL_FILE,
+    MORE_TOKENIZER_FILES,
+    TOKENIZER_FILES,
+    Repo,
+    is_place,
+    open_repo,
+)
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
+from quantizer.families.table import listed_family
 from quantizer.manifest import OUTPUT_VERSION
 from quantizer.schemes import Scheme, SourceQuantization
 from quantizer.stores.base import OnBytes
@@ -26,7 +35,8 @@ if TYPE_CHECKING:
 
 NAME_THE_BASE = "with base_model in the submission, or --base for the quantizer"
 TRAINED_POSITIONS = "The RoPE scaling and the context are the adapter's, from the config.json beside it."
-PER_LAYER_KEYS = ("layer_types", "mlp_layer_types")
+VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json"}
+TEMPLATE_FILES = "chat_template.j*"
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,8 @@ class Model:
     notes: dict[str, str] = field(default_factory=dict)
     output_version: int = 1
     merged: Merged | None = None
+    # Whether an adapter has a chat template in its tokenizer_config.json, which a file of its base would override.
+    has_inline_template: bool = False
     # Of a quantized source, whose `weights` are decoded. `as_stored` is the source itself, if nothing changes it.
     quantization: SourceQuantization | None = None
     as_stored: "Model | None" = None
@@ -64,10 +76,11 @@ class Model:
         copied: dict[str, Callable[[], bytes]] = {}
         for repo in self.repos:
             files = {file.name: functools.partial(repo.files.read, file) for file in repo.copied_files}
-            if files.keys() & {"tokenizer.json", "tokenizer.model", "vocab.json"}:
-                replaced = (*TOKENIZER_FILES, *MORE_TOKENIZER_FILES, "chat_template.j*")
-                copied = {n: f for n, f in copied.items() if not any(fnmatch(n, p) for p in replaced)}
-            copied |= files
+            if files.keys() & VOCABULARIES:
+                replaced = [*TOKENIZER_FILES, *MORE_TOKENIZER_FILES, TEMPLATE_FILES]
+            else:
+                replaced = [TEMPLATE_FILES] if self.has_inline_template else []
+            copied = {n: f for n, f in copied.items() if not any(fnmatch(n, p) for p in replaced)} | files
         return copied
 
     @property
@@ -163,6 +176,8 @@ def _whole(repo: Repo) -> Model:
         config = wrappers.unwrapped_config(config)
         weights, notes = wrappers.unwrapped(weights, repo.source)
     output_version = 2 if repo.later_files or as_saved != (config, set(weights)) else 1
+    if repo.output_version > 2 and (published := wrappers.with_published_experts(config, weights)):
+        output_version, weights = 3, published
     saved_config, saved_weights, quantization = config, weights, None
     if decoded := decoding.decoded(config, weights, repo.source):
         config, weights, quantization = decoded.config, decoded.weights, decoded.quantization
@@ -172,8 +187,8 @@ def _whole(repo: Repo) -> Model:
     )
     if families.omitted_by_tying(config, weights) == EMBEDDINGS:
         weights[EMBEDDINGS] = dataclasses.replace(weights.pop(HEAD), name=EMBEDDINGS)
-    _require_whole(config, weights, repo.source)
-    if head := _tied_head(config, weights):
+    require_whole(config, weights, repo.source)
+    if head := _tied_head(config, weights, repo):
         weights.setdefault(head.name, head)
     model = Model(
         repo,
@@ -190,27 +205,28 @@ def _whole(repo: Repo) -> Model:
 
 
 def _with_adapter(base: Model, adapter: Repo) -> Model:
-    merged = Merged(base.weights, adapter, families.embeddings_and_head(base.config, base.weights))
-    weights, notes = merged.weights, dict(base.notes)
+    merged = Merged(base.weights, base.config, adapter)
+    weights, notes = merged.weights, base.notes | merged.notes()
     config = adapter_config.with_trained_positions(base.config, adapter)
-    changed = bool(adapter.later_files)
+    versions = {base.output_version, 2 if adapter.later_files else 1}
     if config != base.config:
-        changed, notes[CONFIG] = True, TRAINED_POSITIONS
-    if untouched := merged.untouched_targets():
-        notes["target_modules"] = (
-            f"The adapter has no factors for {len(untouched)} of the modules that it targets, such as "
-            f"{untouched[0]}. They stay the base's: check that the base is right and the save is whole."
-        )
-    if head := _tied_head(config, weights):
+        notes[CONFIG] = TRAINED_POSITIONS
+        versions.add(2)
+    if has_inline_template := _has_inline_template(adapter, base.repo):
+        versions.add(3)
+    if head := _tied_head(config, weights, adapter):
+        tied = families.embeddings_and_head(config, weights)
+        if _has_unusual_embeddings(config, weights) and any(weights[n] != base.weights[n] for n in tied):
+            versions.add(3)
         if isinstance(head.update, TrainedTokens):
             weights[head.name] = head
         elif adapter.config.get("ensure_weight_tying") and adapter.output_version > 1:
-            changed, weights[head.name] = changed or weights[head.name] != head, head
+            versions.add(2 if weights[head.name] != head else 1)
+            weights[head.name] = head
     # Weights in a .bin file have to be downloaded first, so the job checks those.
     if not adapter.is_pickled and not base.repo.is_pickled:
         merged.require_change()
-    output_version = 2 if changed else base.output_version
-    if output_version == 1:
+    if max(versions) == 1:
         adapter.leave_out_trained_config()
     return dataclasses.replace(
         base,
@@ -219,29 +235,51 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         config=families.with_text_values(config, **_vocabulary(config, weights, adapter.source)),
         weights=weights,
         notes=notes,
-        output_version=output_version,
+        output_version=max(versions),
         merged=merged,
+        has_inline_template=has_inline_template,
         as_stored=None,
     )
 
 
-def _tied_head(config: dict[str, Any], weights: dict[str, Weight]) -> Weight | None:
+def _has_inline_template(adapter: Repo, base: Repo) -> bool:
+    """Only where it matters: the adapter has no vocabulary, so it is given its base's other tokenizer files."""
+    own = {file.name: file for file in adapter.copied_files}
+    overriding = [file for file in base.copied_files if file.name == "chat_template.jinja"]
+    if adapter.output_version < 3 or own.keys() & {*VOCABULARIES, "chat_template.jinja"} or not overriding:
+        return False
+    settings = own.get("tokenizer_config.json")
+    return bool(settings and adapter.read_json(settings, LARGEST_SMALL_FILE).get("chat_template"))
+
+
+def _has_unusual_embeddings(config: dict[str, Any], weights: dict[str, Weight]) -> bool:
+    """Named otherwise, as in BLOOM and OPT. Output versions before 3 never untied these or dropped a copy."""
+    names = families.embeddings_and_head(config, weights)
+    return names != (EMBEDDINGS, HEAD) and not families.has_tower(config)
+
+
+def _tied_head(config: dict[str, Any], weights: dict[str, Weight], repo: Repo) -> Weight | None:
     """The embeddings under the head's name, if the config ties the two."""
+    if repo.output_version < 3 and _has_unusual_embeddings(config, weights):
+        return None
     embeddings, head = families.embeddings_and_head(config, weights)
     is_tied = families.ties_embeddings(config) and embeddings in weights
     return dataclasses.replace(weights[embeddings], name=head) if is_tied else None
 
 
 def _with_spare_head_removed(model: Model) -> Model:
-    if not (tied := _tied_head(model.config, model.weights)):
+    if not (tied := _tied_head(model.config, model.weights, model.repo)):
         return model
     weights = dict(model.weights)
     head = weights.pop(tied.name)
     if head == tied:
         return dataclasses.replace(model, weights=weights)
+    is_unusual = _has_unusual_embeddings(model.config, weights)
     if copies.may_be_copy(head, tied):
-        return dataclasses.replace(model, weights=weights, spare_head=head)
-    return dataclasses.replace(model, config=_untied(model.config, model.repo.source))
+        return model if is_unusual else dataclasses.replace(model, weights=weights, spare_head=head)
+    config = _untied(model.config, model.repo.source)
+    output_version = 3 if is_unusual else model.output_version
+    return dataclasses.replace(model, config=config, output_version=output_version)
 
 
 def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
@@ -256,43 +294,10 @@ def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
 
 def _vocabulary(config: dict[str, Any], weights: dict[str, Weight], source: str) -> dict[str, int]:
     """An adapter may have added tokens."""
+    if (family := listed_family(config)) and "vocab_size" in family.unusual_sizes:
+        return {}
     embeddings, head = families.embeddings_and_head(config, weights)
     sizes = {weights[name].shape[:1] for name in (embeddings, head) if name in weights}
     if len(sizes) > 1:
         raise BadInput(f"{source} resizes only one of the embeddings and lm_head. {adapter_config.REMEDY}")
     return {"vocab_size": rows[0]} if embeddings in weights and (rows := sizes.pop()) else {}
-
-
-def _require_entry_for_each_layer(config: dict[str, Any], source: str) -> None:
-    """Pruning or stacking layers, as mergekit does, leaves these lists as long as they were."""
-    text = families.text_config(config)
-    for key in PER_LAYER_KEYS:
-        entries, layers = text.get(key), text.get("num_hidden_layers")
-        if isinstance(entries, list) and families.is_size(layers) and len(entries) != layers:
-            raise BadInput(
-                f"config.json in {source} has {len(entries)} {key} for {layers} layers, so nothing can load "
-                f"it. Give {key} one entry for each layer."
-            )
-
-
-def _require_whole(config: dict[str, Any], weights: dict[str, Weight], source: str) -> None:
-    for name, weight in weights.items():
-        packed = name.endswith((".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv"))
-        if packed or (families.LINEAR.fullmatch(name) and weight.dtype not in (*FLOATS, "F64")):
-            raise families.AlreadyQuantized(source, f"{name} is {weight.dtype}")
-    if not weights:
-        raise BadInput(f"The weight files of {source} hold no tensors. Save the model again.")
-    wrappers.require_gathered(weights.values())
-    _require_entry_for_each_layer(config, source)
-    if config.get("model_type") not in families.FULLY_CHECKED:
-        return
-    if problem := families.impossible_size(config):
-        raise BadInput(f"config.json in {source} is damaged: {problem}. Make it a whole number above 0.")
-    if absent := families.missing_tensor(config, weights):
-        raise BadInput(
-            f"{source} lacks {absent}, which its config.json calls for. Save the whole model again."
-        )
-    if problem := families.contradiction(config, {name: weight.shape for name, weight in weights.items()}):
-        raise BadInput(
-            f"config.json in {source} does not fit its weights: {problem}. Use the one saved with them."
-        )

@@ -7,6 +7,7 @@ from typing import Any
 
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
+from quantizer.families.table import listed_family
 
 # torch.compile, FSDP and activation checkpointing wrap any module. DDP, TRL and PEFT wrap the whole model.
 _ANYWHERE = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
@@ -48,6 +49,21 @@ def unwrapped(weights: dict[str, Weight], source: str) -> tuple[dict[str, Weight
             )
         kept[full] = weights[stored] if full == stored else replace(weights[stored], name=full)
     return kept, notes
+
+
+def with_published_experts(config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Weight] | None:
+    """A state dict has the loaded model's names, and vLLM knows Granite's stacked experts by no such name.
+
+    None if nothing has to be renamed. Experts that get quantized are renamed as they are split.
+    """
+    if not (family := listed_family(config)) or family.fused or family.converted:
+        return None
+    published = {loaded: part for part, loaded in family.renamed.items()}
+    parts = {name: part for name in weights if (part := family.part(name)) and part in published}
+    names = {name: name.removesuffix(part) + published[part] for name, part in parts.items()}
+    if not any(map(family.is_routed_expert, parts.values())) or weights.keys() & names.values():
+        return None
+    return {names.get(name, name): replace(w, name=names.get(name, name)) for name, w in weights.items()}
 
 
 def unwrapped_config(config: dict[str, Any]) -> dict[str, Any]:

@@ -123,8 +123,11 @@ def describe(model: Any, names: Collection[str] = ()) -> Family:
     )
     family = _with_separated_experts(family, model)
     saved = (published, loaded)
+    sizes = family.sizes_in({name: tuple(tensor.shape) for name, tensor in published.items()})
+    text = model.config.get_text_config()
     return replace(
         family,
+        unusual_sizes=[key for key, size in sizes.items() if getattr(text, key, size) != size],
         roots=sorted({family.root(name) for name, _ in pairs if family.part(name) is None}),
         ignore=sorted(set(_ignore(family, model, pairs))),
         outlines=sorted({outline for form in saved for outline in family.outlines_of(form)}),

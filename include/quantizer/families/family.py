@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -61,6 +61,8 @@ class Family:
     """What a config without `tie_word_embeddings` means."""
     defaults: dict[str, int] = field(default_factory=dict)
     """The same for the sizes that decide the cache and the context."""
+    unusual_sizes: list[str] = field(default_factory=list)
+    """The keys of `sizes_in` that mean something else in this family's config."""
     embeddings: list[str] = field(default_factory=list)
     head: list[str] = field(default_factory=list)
     outlines: list[str] = field(default_factory=list)
@@ -89,6 +91,13 @@ class Family:
             parts += [part for part, other in self.renamed.items() if other == place.part]
             spellings = [f"{stack}.{place.layer}.{part}" for stack in self.stacks for part in parts]
         return next((name for name in (loaded, *spellings) if name in names), None)
+
+    def sizes_in(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+        """What tensors of these shapes call for in the language model's config."""
+        layers = {place.layer for name in shapes if (place := place_of(name)) and place.stack in self.stacks}
+        rows = next((shapes[name][0] for name in self.embeddings if shapes.get(name)), 0)
+        sizes = {"num_hidden_layers": len(layers), "vocab_size": rows}
+        return {key: size for key, size in sizes.items() if size and key not in self.unusual_sizes}
 
     def outlines_of(self, names: Iterable[str]) -> set[str]:
         groups: dict[object, set[str]] = defaultdict(set)

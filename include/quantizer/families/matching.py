@@ -50,10 +50,16 @@ def _covers(family: Family, model: Model) -> bool:
     text = families.text_config(model.config)
     places = [place for name in model.weights if (place := place_of(name)) and place.stack in family.stacks]
     experts = Counter((place.layer, place.part) for place in places if EXPERT.fullmatch(place.part))
+    shapes = {
+        name: weight.shape
+        for name, weight in model.weights.items()
+        if family.part(name) or name in family.embeddings or name in family.head
+    }
     return (
         family.architecture == model.architecture
         and family.outlines_of(model.weights) <= set(family.outlines)
         and len({place.layer for place in places}) == text.get("num_hidden_layers")
-        and len(set(experts.values())) <= 1
+        and set(experts.values()) <= {families.experts_of(text)}
+        and not families.contradiction(text, shapes)
         and (families.ties_embeddings(model.config) or any(name in model.weights for name in family.head))
     )

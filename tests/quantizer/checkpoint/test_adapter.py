@@ -8,6 +8,7 @@ from safetensors.numpy import load_file, save_file
 from quantizer.cli import main
 from quantizer.errors import BadInput
 from quantizer.inspection import inspect_model
+from tests.quantizer.families.samples import save_sample
 from tests.quantizer.jobs import audited, edit_tensors, quantize
 from tests.support.models import tiny_adapter, tiny_model
 
@@ -166,8 +167,9 @@ def test_an_untrained_adapter_is_refused_even_with_a_copy_of_the_embeddings(pick
         quantize(adapter, tmp_path / "out")
 
 
-def test_targets_without_factors_are_counted_and_named(base, tmp_path):
-    adapter = tiny_adapter(tmp_path / "adapter", base)
+@pytest.mark.parametrize("targets", [["q_proj", "down_proj"], ".*(q|down)_proj"])
+def test_targets_without_factors_are_counted_and_named(targets, base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base, target_modules=targets)
     assert not inspect_model(str(adapter)).notes
 
     rewrite(adapter, lambda name, values: ".layers.0." in name and (name, values))
@@ -247,3 +249,39 @@ def test_one_adapter_on_two_bases_shares_a_mirror_and_no_artifact(base, tmp_path
     other.rename(tmp_path / "gone")
     again = quantize(adapter, tmp_path / "again", base_revision=second.base_revision, **pinned).manifest
     assert again.files == second.files
+
+
+def test_a_name_that_targets_only_the_shared_expert_is_not_missed_in_the_others(tmp_path):
+    base = tiny_model(tmp_path / "base", "qwen2_moe")
+    adapter = tiny_adapter(
+        tmp_path / "lora", base, targets=["shared_expert.up_proj"], target_modules=["up_proj"]
+    )
+
+    assert not inspect_model(str(adapter)).notes
+
+
+def test_a_towers_factors_need_not_fit_but_do_not_count_as_a_change(base, tmp_path):
+    save_sample(tmp_path / "gemma", "gemma3")
+
+    def adapter_of(*modules):
+        sides = {"A": (4, 256), "B": (256, 4)}
+        extra = {f"{module}.lora_{kind}.weight": np.ones(sides[kind]) for module in modules for kind in sides}
+        named = str(tmp_path / "gemma")
+        return str(tiny_adapter(tmp_path / "adapter", base, base_name=named, targets=[], extra=extra))
+
+    notes = inspect_model(adapter_of("model.projector.linear_1", QUERY)).notes
+    assert "model.projector.linear_1 were not merged" in notes["tower"]
+    namesake = "model.vision_model.layers.0.self_attn.q_proj"
+    assert namesake in inspect_model(adapter_of(namesake, QUERY)).notes["tower"]
+    with pytest.raises(BadInput, match="trains only a tower"):
+        inspect_model(adapter_of("model.vision_tower.encoder.layers.0.self_attn.q_proj"))
+
+
+def test_a_template_in_an_adapters_tokenizer_config_is_not_overridden_by_its_bases_file(base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    (adapter / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
+
+    before, after = (quantize(adapter, tmp_path / str(n), output_version=n).manifest for n in (2, 3))
+
+    assert before.files.keys() - after.files.keys() == {"chat_template.jinja"}
+    assert (before.output_version, after.output_version) == (1, 3)

@@ -5,6 +5,7 @@ import dataclasses
 import peft
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from quantizer.errors import BadInput
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 TOKENS = torch.arange(24).reshape(1, -1)
 TABLES = ["embed_tokens", "lm_head"]
 EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
+UNGATED = ["experts.up_proj", "experts.down_proj"]
 # `family`, `tied` and `vocabulary` describe the model, and the rest is LoraConfig's.
 MERGED = [
     {"target_modules": "all-linear", "exclude_modules": ["k_proj"], "lora_dropout": 0.1},
@@ -135,3 +137,47 @@ def test_an_adapter_with_added_tokens_is_merged_into_a_model_with_a_tower(tmp_pa
     vocabulary = model.config.text_config.vocab_size + 8
 
     assert_like_peft(tmp_path / "base", tmp_path, modules_to_save=TABLES, vocabulary=vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("nemotron_h", {"target_modules": ["q_proj", "in_proj"], "target_parameters": UNGATED}),
+        ("nemotron_h", {"target_modules": [], "target_parameters": UNGATED[:1]}),
+        ("granitemoe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS}),
+        ("laguna", {"target_modules": "all-linear"}),
+        (
+            "gpt_neox",
+            {"target_modules": ["dense"], "modules_to_save": ["embed_in", "lm_head"], "vocabulary": 330},
+        ),
+        ("bloom", {"target_modules": ["dense"], "modules_to_save": ["lm_head"]}),
+    ],
+)
+def test_factors_reach_a_base_whose_files_have_other_names_than_its_modules(family, options, tmp_path):
+    save_sample(tmp_path / "base", family)
+
+    assert_like_peft(tmp_path / "base", tmp_path, **options)
+
+
+def test_factors_of_a_matrix_that_is_stored_joined_are_refused_for_that(tmp_path):
+    save_sample(tmp_path / "base", "sarvam_moe")
+    trained(tmp_path / "base", tmp_path / "adapter", target_modules=["q_proj"])
+
+    with pytest.raises(BadInput, match="q_proj, which transformers cuts or joins"):
+        quantize(tmp_path / "adapter", tmp_path / "out")
+
+
+def test_unsloths_factors_for_single_experts_are_merged_into_the_stacked_tensor(tmp_path):
+    save_sample(tmp_path / "base", "gpt_oss")
+    trained(tmp_path / "base", tmp_path / "adapter", target_modules=["q_proj"])
+    stacked = "model.layers.1.mlp.experts.down_proj"
+    expected, factors = load_file(tmp_path / "base/model.safetensors")[stacked], {}
+    for expert in (1, 3):
+        down, up = torch.randn(4, 256), torch.randn(256, 4)
+        factors |= {f"{stacked}s.{expert}.lora_A.weight": down, f"{stacked}s.{expert}.lora_B.weight": up}
+        expected[expert] += 2 * (up @ down).T
+    save_file(factors, tmp_path / "adapter/adapter_model.safetensors")
+
+    quantize(tmp_path / "adapter", tmp_path / "out", "none")
+
+    torch.testing.assert_close(load_file(tmp_path / "out/model.safetensors")[stacked], expected)

@@ -115,3 +115,18 @@ def test_a_model_that_no_fix_touches_keeps_its_key(hub, tmp_path):
     assert quantize("acme/tiny", tmp_path / "out").manifest.key == artifact_key(
         hub.commit("acme/tiny"), Scheme.W8A8
     )
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("zero_to_fp32.py", "DeepSpeed checkpoint .* Run its zero_to_fp32.py"),
+        ("__0_0.distcp", "FSDP checkpoint .* merge-weights"),
+        ("model-00001-of-00002.safetensors", "lacks its index"),
+    ],
+)
+def test_weights_that_are_still_in_parts_are_told_how_to_be_joined(file, message, tmp_path):
+    (tiny_model(tmp_path) / "model.safetensors").rename(tmp_path / file)
+
+    with pytest.raises(BadInput, match=message):
+        inspect_model(str(tmp_path))

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 from quantizer.dequantize import DequantizedTensors
 from quantizer.errors import BadInput
 from quantizer.inspection import inspect_model
-from tests.quantizer.jobs import edit_json, quantize
+from tests.quantizer.families.samples import save_sample
+from tests.quantizer.jobs import edit_json, edit_tensors, quantize
 from tests.quantizer.test_in_transformers import load, logits
 from tests.support.models import tiny_adapter, tiny_model
 
@@ -153,3 +154,15 @@ def test_a_head_beside_embeddings_of_another_name_keeps_its_own(tmp_path):
     quantize(source, tmp_path / "out", "none")
 
     assert DequantizedTensors(tmp_path / "out").keys() == DequantizedTensors(source).keys()
+
+
+def test_a_head_is_compared_under_any_names_and_only_then_is_the_key_new(tmp_path):
+    save_sample(source := tmp_path / "source", "opt")
+    assert inspect_model(str(source)).output_version == 1
+    edit_tensors(source, {HEAD: torch.ones(320, 256)})
+
+    before, after = (quantize(source, tmp_path / str(n), output_version=n).manifest for n in (2, 3))
+
+    assert not is_tied(tmp_path / "3")
+    assert json.loads((tmp_path / "2/config.json").read_text())["tie_word_embeddings"]
+    assert (before.output_version, after.output_version) == (1, 3)

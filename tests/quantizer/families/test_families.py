@@ -133,17 +133,19 @@ def config_of(folder):
     return json.loads((folder / "config.json").read_text())
 
 
-@pytest.mark.parametrize("family", ["qwen3_moe", "mixtral"])
+@pytest.mark.parametrize("family", ["qwen3_moe", "mixtral", "granitemoe"])
 def test_experts_that_were_saved_fused_give_the_same_artifact(family, tmp_path):
-    save_sample(tmp_path / "apart", family).save_pretrained(tmp_path / "fused", save_original_format=False)
+    model = save_sample(tmp_path / "published", family)
+    model.save_pretrained(tmp_path / "fused", save_original_format=False)
+    model.config.save_pretrained(tmp_path / "pickled")
+    torch.save(model.state_dict(), tmp_path / "pickled/pytorch_model.bin")  # As zero_to_fp32.py leaves it.
 
-    for source in ("apart", "fused"):
-        quantize(tmp_path / source, tmp_path / f"of-{source}")
+    quantize(tmp_path / "published", expected := tmp_path / "expected")
 
-    torch.testing.assert_close(
-        *(tensors_of(tmp_path / f"of-{s}") for s in ("apart", "fused")), rtol=0, atol=0
-    )
-    assert config_of(tmp_path / "of-apart") == config_of(tmp_path / "of-fused")
+    for source in ("fused", "pickled"):
+        quantize(tmp_path / source, artifact := tmp_path / f"of-{source}")
+        torch.testing.assert_close(tensors_of(artifact), tensors_of(expected), rtol=0, atol=0)
+        assert config_of(artifact) == config_of(expected)
 
 
 @pytest.fixture(scope="module")
@@ -207,3 +209,35 @@ def test_a_family_that_transformers_lacks_or_cannot_load_quantized_is_refused_by
     edit_json(tmp_path / "source/config.json", model_type="novel")
     with pytest.raises(BadInput, match="transformers has no model_type novel"):
         quantize(tmp_path / "source", tmp_path / "out")
+
+
+def with_text_sizes(sample, folder, **sizes):
+    shutil.copytree(sample, folder)
+    edit_json(folder / "config.json", text_config=config_of(folder)["text_config"] | sizes)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("key", "size"), [("vocab_size", 328), ("num_hidden_layers", 1), ("num_hidden_layers", 3)]
+)
+def test_a_config_with_other_tokens_or_layers_is_refused_at_intake(key, size, with_tower, tmp_path):
+    source = with_text_sizes(with_tower, tmp_path / "source", **{key: size})
+
+    with pytest.raises(BadInput, match=f"does not fit its weights: {key} is {size}, but they have"):
+        inspect_model(str(source))
+
+
+def test_a_layer_for_speculative_decoding_is_not_one_too_many(with_tower, tmp_path):
+    source = with_text_sizes(with_tower, tmp_path / "source", num_hidden_layers=1, num_nextn_predict_layers=1)
+
+    assert not inspect_model(str(source)).refusals
+
+
+def test_a_config_with_other_widths_or_experts_gives_no_artifact(with_tower, tmp_path):
+    wider = with_text_sizes(with_tower, tmp_path / "wider", intermediate_size=512)
+    save_sample(pruned := tmp_path / "pruned", "olmoe")
+    edit_json(pruned / "config.json", num_experts=8)
+
+    for source in (wider, pruned):
+        with pytest.raises(BadInput, match="does not fit its weights"):
+            quantize(source, tmp_path / "out")

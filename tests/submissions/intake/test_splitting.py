@@ -4,6 +4,7 @@ from modelyard.errors import BadInput
 from modelyard.platforms.kubernetes.preview import preview
 from modelyard.submissions.intake import sizing, splitting
 from modelyard.submissions.schema import parse_submission
+from quantizer.checkpoint.families import experts_of
 from quantizer.inspection import inspect_model
 from tests.platforms.kubernetes.builders import container
 from tests.platforms.kubernetes.test_render import readable
@@ -21,7 +22,7 @@ from tests.support.models import tiny_model
     ],
 )
 def test_the_config_says_what_is_divided(config, divided, experts):
-    assert (splitting.divided_sizes(config), splitting.experts(config)) == (divided, experts)
+    assert (splitting.divided_sizes(config), experts_of(config)) == (divided, experts)
 
 
 @pytest.mark.parametrize("pinned", ["divided_sizes", "experts"])

@@ -15,7 +15,7 @@ from modelyard.submissions.intake.sharing import dedicated_if_need_be, pin_shari
 from modelyard.submissions.intake.vocabulary import check_vocabulary
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.submissions import Pins, Scorer
-from quantizer.checkpoint.families import has_tower
+from quantizer.checkpoint.families import experts_of, has_tower
 from quantizer.inspection import inspect_model
 from quantizer.quality.calibration import read_calibration
 from quantizer.quality.memory import sizes_of
@@ -82,7 +82,7 @@ def pin(
         key_value_heads=dimensions.key_value_heads(config),
         row_groups=facts.row_groups,
         divided_sizes=splitting.divided_sizes(config),
-        experts=splitting.experts(config),
+        experts=experts_of(config),
         expert_groups={scheme.value: groups for scheme, groups in facts.expert_groups.items()},
         cache_bytes_per_token=cache.bytes_per_token,
         windowed_bytes_per_token=cache.windowed_bytes_per_token,

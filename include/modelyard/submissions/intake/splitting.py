@@ -10,7 +10,6 @@ _DIVIDED = (
     *("linear_num_key_heads", "linear_num_value_heads", "mamba_num_heads", "mamba_n_heads"),
 )
 _DIVIDED_UNLESS_ONE = ("n_groups", "mamba_n_groups")
-_EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 
 
 def divided_sizes(config: Config) -> int:
@@ -18,11 +17,6 @@ def divided_sizes(config: Config) -> int:
     return math.gcd(
         *_sizes(config, _DIVIDED), *(size for size in _sizes(config, _DIVIDED_UNLESS_ONE) if size > 1)
     )
-
-
-def experts(config: Config) -> int:
-    """The number of GPUs may not exceed this. 0 for a dense model."""
-    return max((count for count in _sizes(config, _EXPERTS) if count > 1), default=0)
 
 
 def _sizes(config: Config, keys: tuple[str, ...]) -> list[int]:

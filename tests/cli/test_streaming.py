@@ -145,3 +145,10 @@ def test_a_slow_reader_holds_up_no_writer_and_gets_no_newcomer(tmp_path):
         listed += [row["submission_id"] for row in page]
         write_meanwhile(b"")
     assert listed == before
+
+
+@pytest.mark.parametrize("run", ["in process"], indirect=True)
+def test_parquet_keeps_its_types_in_columns_of_nulls(run):
+    types = pd.read_parquet(io.BytesIO(run("export", "--format", "parquet").stdout_bytes)).dtypes
+    found = [str(types[name]) for name in ("rank", "pareto", "celo_rating", "endpoint", "timestamp")]
+    assert found == ["Int64", "boolean", "Float64", "string", "datetime64[us, UTC]"]

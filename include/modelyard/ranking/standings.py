@@ -33,7 +33,7 @@ class Standings:
         self._places: dict[str, tuple[int, int, bool]] = {}
         points: dict[int, dict[str, tuple[float, float]]] = defaultdict(dict)
         best_first = query.order_by(columns.celo_rating.desc(), columns.submission_id)
-        for model, group, rating, speed in connection.execute(best_first):
+        for model, group, rating, speed in connection.execute(best_first.execution_options(yield_per=1000)):
             sizes[group] += 1
             self._places[model] = group, sizes[group], speed is not None
             if speed is not None:

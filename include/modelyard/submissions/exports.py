@@ -1,4 +1,4 @@
-"""Records and ratings as CSV, JSON or Parquet, a batch of rows at a time. Only Parquet needs pandas."""
+"""Records and ratings as CSV, JSON or Parquet, a batch of rows at a time. Only Parquet needs an extra."""
 
 import csv
 import io
@@ -13,9 +13,11 @@ from pydantic_core import to_json
 
 Batch = Sequence[Mapping[str, Any]]
 
-_DTYPES = {"boolean": "boolean", "integer": "Int64", "number": "Float64"}
+# From JSON Schema's name to Arrow's and pandas'.
+_TYPES = {"boolean": ("bool", "boolean"), "integer": ("int64", "Int64"), "number": ("float64", "Float64")}
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]")
 _JSON_END, _PARQUET_END = b"\n]\n", b"PAR1"
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class Format(StrEnum):
@@ -53,7 +55,7 @@ def json_list(batches: Iterable[Batch]) -> Iterator[bytes]:
 
 
 def _cell(value: object) -> object:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+    return _as_json(value) if isinstance(value, (dict, list)) else value
 
 
 def _csv(batches: Iterable[Batch], names: list[str]) -> Iterator[bytes]:
@@ -78,27 +80,37 @@ def _as_text_if_formula(value: object) -> object:
 
 
 def _parquet(batches: Iterable[Batch], fields: Mapping[str, Any]) -> Iterator[bytes]:
-    import pandas as pd
     import pyarrow as pa
+    from pyarrow.json import ParseOptions, ReadOptions, read_json
     from pyarrow.parquet import ParquetWriter
 
-    # Stated, so that a column of nulls has its type and a count beside a null stays whole.
-    dtypes = {
-        name: _DTYPES.get(schema.get("anyOf", [schema])[0].get("type"), "string")
-        for name, schema in fields.items()
-    }
-    empty = pd.DataFrame(columns=list(dtypes)).astype(dtypes)
-    if "timestamp" in empty:
-        empty = empty.astype({"timestamp": "datetime64[us, UTC]"})
-    schema = pa.Schema.from_pandas(empty, preserve_index=False)
-    with ParquetWriter(written := io.BytesIO(), schema) as writer:
-        for batch in batches:
-            columns = [pa.array([_cell(row[name]) for row in batch]) for name in dtypes]
-            writer.write_table(pa.table(columns, names=list(dtypes)).cast(schema))
+    schema, pool = _arrow_schema(fields), pa.system_memory_pool()  # Arrow's own pool holds on to more.
+    options = ParseOptions(explicit_schema=schema)
+    with ParquetWriter(written := io.BytesIO(), schema, memory_pool=pool) as writer:
+        for batch in filter(None, batches):
+            # Through JSON, because Arrow imports pandas to read Python's values, and that takes 50 MiB.
+            lines = b"\n".join(to_json({name: _cell(row[name]) for name in fields}) for row in batch)
+            at_once = ReadOptions(use_threads=False, block_size=len(lines))
+            writer.write_table(read_json(pa.BufferReader(lines), at_once, options, pool))
             yield written.getvalue()
             written.seek(0)
             written.truncate()
     yield written.getvalue()
+
+
+def _arrow_schema(fields: Mapping[str, Any]) -> Any:
+    """Stated, so that a column of nulls has its type, and in pandas a count beside a null stays whole."""
+    import pyarrow as pa
+
+    types, for_pandas = {}, []
+    for name, field in fields.items():
+        if name == "timestamp":
+            types[name] = pa.timestamp("us", "UTC")
+            continue
+        alias, dtype = _TYPES.get(field.get("anyOf", [field])[0].get("type"), ("string", "string"))
+        types[name] = pa.type_for_alias(alias)
+        for_pandas.append({"name": name, "field_name": name, "pandas_type": alias, "numpy_type": dtype})
+    return pa.schema(types, metadata={"pandas": json.dumps({"index_columns": [], "columns": for_pandas})})
 
 
 class Progress:

@@ -52,10 +52,11 @@ def all_ids(database: Database) -> list[str]:
 
 def rows_of(database: Database, submission_ids: Sequence[str], latency: float) -> list[dict[str, Any]]:
     """The fields of `Listed`, in the order of the ids."""
-    query = sa.select(*(column_at(latency, field) for field in Summary.model_fields))
+    fields = list(Summary.model_fields)
+    query = sa.select(*(column_at(latency, field) for field in fields))
     with database.read() as connection:
         found = connection.execute(query.where(_columns.submission_id.in_(submission_ids)))
-        rows = {row.submission_id: row._asdict() for row in found}
+        rows = {row.submission_id: dict(zip(fields, row, strict=True)) for row in found.all()}
         hours = gpu_hours_of(connection, {each: row["timestamp"] for each, row in rows.items()})
     return [rows[each] | {"gpu_hours": hours[each]} for each in submission_ids]
 

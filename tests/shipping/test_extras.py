@@ -21,8 +21,8 @@ PARTS = {
 # The quantizer reaches these only to read a pickle, use a GPU, calibrate or check, which happens in its own image.
 # The gateway holds an installation's connections, and never opens the one to the cluster.
 LEFT_OUT = {"gateway-core": {"torch", "kubernetes"}, "gateway": {"torch"}, "airflow": {"torch"}}
-# Loaded by SQLAlchemy, pandas and transformers, on our behalf.
-DRIVERS = {"psycopg", "pyarrow", "protobuf", "sentencepiece"}
+# Loaded by SQLAlchemy, pyarrow (to read times in nanoseconds) and transformers, on our behalf.
+DRIVERS = {"psycopg", "pandas", "protobuf", "sentencepiece"}
 # pydantic pins its own core, and Airflow's distributions share one package. lm-eval may not be installed.
 LISTED_AS = {"pydantic_core": "pydantic", "airflow": "apache-airflow", "lm_eval": "lm-eval"}
 

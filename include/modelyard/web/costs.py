@@ -35,7 +35,7 @@ def export_costs(installation: CurrentInstallation, query: Annotated[Export, Que
     found = statement(installation.database, query, installation.settings.prices)
     rows, name = to_jsonable_python(found.rows(query.by)), f"costs-{found.days[0]}-to-{found.days[-1]}.csv"
     return Response(
-        exports.encode(rows, Total if query.by else Line, Format.CSV),
+        b"".join(exports.encode([rows], Total if query.by else Line, Format.CSV)),
         media_type=exports.MEDIA_TYPES[Format.CSV],
         headers={"Content-Disposition": f'attachment; filename="{name}"'},
     )

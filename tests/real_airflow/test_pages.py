@@ -1,5 +1,6 @@
 """The pages as a person uses them, in headless Chromium. The tests share a browser, and run in order."""
 
+import contextlib
 import re
 
 import pytest
@@ -52,6 +53,15 @@ def open_the_submission(page, ours):
     page.goto("/plugin/modelyard")
     ours.get_by_role("link", name=NAME).last.click()
     arrive(ours, NAME)
+
+
+@contextlib.contextmanager
+def paused(airflow, dag_id):
+    airflow.request("PATCH", f"/api/v2/dags/{dag_id}", json={"is_paused": True})
+    try:
+        yield
+    finally:
+        airflow.request("PATCH", f"/api/v2/dags/{dag_id}", json={"is_paused": False})
 
 
 def say(ours, text):
@@ -180,3 +190,57 @@ def test_the_buttons_change_the_status(page, ours):
         if button != "Unprotect":
             ours.get_by_role("button", name="Yes").click()
         expect(ours.locator("h1 .badge")).to_have_text(status)
+
+
+def test_back_and_forward_go_from_page_to_page_also_after_a_reload(page, ours):
+    page.goto("/plugin/modelyard")
+    for name in ("Health", "Costs"):
+        ours.locator("nav").get_by_role("link", name=name).click()
+        arrive(ours, name)
+    ours.get_by_label("First day").fill("2026-01-01")
+    ours.get_by_role("button", name="Show").click()
+    expect(page).to_have_url(re.compile("since=2026-01-01"))
+    page.reload()
+    expect(ours.get_by_label("First day")).to_have_value("2026-01-01")
+    page.go_back()
+    expect(ours.get_by_label("First day")).not_to_have_value("2026-01-01")
+    for step, name in ((page.go_back, "Health"), (page.go_back, "Leaderboard"), (page.go_forward, "Health")):
+        step()
+        arrive(ours, name)
+
+
+def test_a_resubmit_from_a_dags_tab_is_sent_once_and_ends_under_its_own_dag(airflow, page, ours, deployed):
+    def count():
+        return airflow.request("GET", "/api/v2/dags/modelyard_submit/dagRuns")["total_entries"]
+
+    before = count()
+    page.goto(f"/dags/modelyard__{deployed}/plugin/submission")
+    ours.get_by_role("link", name="Resubmit").click()
+    arrive(ours, "Resubmit")
+    ours.locator("[name=model_name]").fill("again")
+    ours.get_by_role("button", name="Submit").click()
+    expect(ours.locator("#sent")).to_be_visible()
+    page.reload()
+    arrive(ours, re.compile("Sent|Submitted|again"))
+    if ours.locator("main:not([data-refresh])").count():  # The reload took longer than intake.
+        ours.get_by_role("link", name="Open the submission").click()
+    arrive(ours, "again")
+    new = ours.locator("main").get_attribute("data-submission")
+    expect(page).to_have_url(re.compile(f"/dags/modelyard__{new}/plugin/submission$"))
+
+    with paused(airflow, f"modelyard__{new}"):
+        with paused(airflow, "modelyard_operate"):
+            for dag_id in (f"modelyard__{new}", "modelyard_operate"):
+                expect(ours.get_by_role("heading", name=f"The DAG {dag_id} is paused")).to_be_visible()
+        page.go_back()
+        expect(ours.locator("#sent")).to_contain_text(f"This form made {new}")
+        cancelled = airflow.request("POST", f"/modelyard/api/submissions/{new}/cancel")
+    assert count() == before + 1
+    assert airflow.outcome(**cancelled["run"]) == "success"
+
+
+def test_after_logging_out_elsewhere_a_page_says_that_it_no_longer_updates(page, ours):
+    page.goto("/plugin/modelyard/modelyard/health")
+    arrive(ours, "Health")
+    page.request.get("/api/v2/auth/logout", max_redirects=0)
+    expect(ours.locator("#stale")).to_contain_text("Your login has ended")

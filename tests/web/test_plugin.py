@@ -43,6 +43,7 @@ def inspect_plugin():
     for role in (None, "viewer", "user"):
         user.role = role
         seen[f"refused to {role}"] = {route: status == 403 for route, status in walk(app).items()}
+        seen[f"button for {role}"] = "Add a key" in TestClient(app).get("/keys").text
     with mock.patch.object(rights, "is_authorized_dag", as_the_role_for_ci):
         seen["allowed to CI"] = [route for route, status in walk(app).items() if status != 403]
         seen["refusal"] = TestClient(app).delete("/api/names/prod").json()["detail"]
@@ -90,6 +91,10 @@ def test_reading_needs_a_role_and_everything_else_the_right_to_trigger(seen):
         route: not route.startswith(("GET", "HEAD")) for route in seen["statuses"]
     }
     assert not any(seen["refused to user"].values())
+
+
+def test_a_page_has_a_button_only_for_a_role_that_may_press_it(seen):
+    assert (seen["button for viewer"], seen["button for user"]) == (False, True)
 
 
 def test_the_role_for_ci_reads_submits_and_votes_but_stops_no_model_and_moves_no_name(seen):

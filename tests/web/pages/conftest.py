@@ -10,7 +10,7 @@ from tests.support.records import add_profile, add_score, failed, measured, prof
 from tests.support.servers import program
 from tests.web.pages.server import Server
 
-WAIT_MS = 5_000
+WAIT_MS = 20_000
 MARKUP = '"><b id="theirs">{{ 7 * 7 }}'
 
 

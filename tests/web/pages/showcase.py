@@ -1,11 +1,15 @@
 """An installation in which every page has something to show, and the address of each."""
 
+from datetime import timedelta
+from unittest import mock
+
 from modelyard.canaries import checks, steps
 from modelyard.canaries.tallies import Tally
 from modelyard.db.tables import now
 from modelyard.lifecycle import names
 from modelyard.measure.evaluation import evaluations
 from modelyard.measure.evaluation.results import Evaluation
+from modelyard.platforms.interface import JobUsage
 from modelyard.submissions import health
 from modelyard.traffic import counts, keys
 from modelyard.traffic.counts import Count
@@ -48,7 +52,9 @@ def fill(installation):
     add_profile(installation, good, "l40s", profile_at(1.2), day=7)
     import_and_rate(installation, (good, quick, 60, 40))
     unhealthy = scenario.deployed("a-model-with-a-name-that-goes-on-for-a-long-time")
-    installation.services.record_gpus()
+    installation.meter.jobs_ran(
+        [JobUsage("pod", good, "quantize", "l40s", 2, now() - timedelta(days=2), now())]
+    )
     health.report_unhealthy(
         database, unhealthy, f"Its pod crashes. Run `modelyard redeploy {unhealthy}`.", now()
     )
@@ -75,7 +81,8 @@ def _start_canary(installation, model):
         step = steps.open_step(connection, "prod")
     tallies = {(step.id, cohort): Tally(requests=5, seconds=5) for cohort in range(300)}
     counts.add_batch(database, "batch", 1, {("key", model): Count()}, tallies)
-    checks.check_all(database, installation.settings)
+    with mock.patch.object(checks, "CHECK_SECONDS", 0):
+        checks.check_all(database, installation.settings)
 
 
 def _evaluation(model, baseline):

@@ -91,6 +91,9 @@ def test_the_navigation_and_a_submission_lead_to_evaluations_releases_costs_and_
         expect(page.locator("nav [aria-current]")).to_have_text(place)
     expect(page.locator("#problems")).to_contain_text("Its pod crashes. Use Redeploy on")
     expect(page.locator("#pending li")).to_have_count(1)
+    for address, heading in (("/costs", "By developer"), ("/names/prod", "At this share")):
+        visit(address)
+        expect(page.get_by_role("heading", name=heading)).to_be_visible()
     visit("/evaluations")
     page.get_by_role("link", name="Read the replies").click()
     expect(page.locator("#cases")).to_contain_text("Who knows?")

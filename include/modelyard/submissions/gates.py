@@ -50,8 +50,10 @@ def _sustained(rows: list[Row]) -> dict[int, float]:
     return {row.batch_size: row.throughput for row in rows if row.throughput and not row.overloaded}
 
 
-def _within_target(profile: Profile) -> dict[int, float]:
-    return _sustained([row for row in profile.latencies if (row.latency_mean or 0) <= profile.latency_target])
+def best_within_target(profile: Profile) -> float | None:
+    """A lower bound of the throughput, for a sweep that ended below the target."""
+    within = [row for row in profile.latencies if (row.latency_mean or 0) <= profile.latency_target]
+    return max(_sustained(within).values(), default=None)
 
 
 def _throughput(record: Record, limit: float) -> Verdict:
@@ -60,8 +62,7 @@ def _throughput(record: Record, limit: float) -> Verdict:
         found = "There is no profile"
     elif (value := profile.throughput_at_target) is not None:
         found = f"{value:.2f} requests a second at {profile.latency_target:g} s"
-    elif within := _within_target(profile):  # The sweep ended below the target, so this is a lower bound.
-        value = max(within.values())
+    elif (value := best_within_target(profile)) is not None:
         found = f"At least {value:.2f} requests a second within {profile.latency_target:g} s"
     else:
         found = f"No concurrency is answered within {profile.latency_target:g} s"

@@ -5,11 +5,13 @@ Positions are percentages, so a chart fits any width with no script and its text
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from modelyard.web.pages.labels import Label, with_room
+
 _STEPS = 5
-_LABEL_PERCENT = 12
+_COLOURS = 8
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,16 @@ class Series:
     name: str
     marks: Sequence[Mark]
     joined: bool = True
+    look: tuple[int, int] | None = None
+    """The numbers of its colour and its kind of line. By default they follow from its place in the chart."""
+
+    def colour(self, place: int) -> int:
+        return self.look[0] if self.look else place % _COLOURS
+
+    def dashes(self, place: int) -> str:
+        """Solid, dotted, dashed, and then a dash with ever more dots."""
+        kind = self.look[1] if self.look else place // _COLOURS
+        return ("none", "2 3")[kind] if kind < 2 else "9 3" + " 2 3" * (kind - 2)
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,12 @@ class Axis:
     def at(self, value: float) -> float:
         return round(100 * (value - self.low) / (self.high - self.low), 2)
 
+    def from_top(self, value: float) -> float:
+        return round(100 - self.at(value), 2)
+
+    def labels(self) -> list[tuple[Label, list[str]]]:
+        return with_room(Label(text, self.at(value)) for value, text in self.ticks.items())
+
 
 @dataclass(frozen=True)
 class Chart:
@@ -48,6 +66,19 @@ class Chart:
     series: Sequence[Series]
     rule: Mark | None = None
     """A vertical line."""
+
+    def labels(self) -> list[tuple[Label, list[str]]]:
+        return with_room(
+            Label(mark.label, self.x.at(mark.x), self.y.at(mark.y), centred=False)
+            for series in self.series
+            for mark in series.marks
+            if mark.label
+        )
+
+    def tip(self, series: Series, mark: Mark) -> str:
+        """A mark with a link names itself."""
+        whose = f"{series.name}, " if len(self.series) > 1 and not mark.link else ""
+        return whose + mark.tip + (f" ({mark.flag})" if mark.flag else "")
 
 
 def linear(title: str, values: Iterable[float], *, from_zero: bool = True, least_step: float = 0) -> Axis:
@@ -79,16 +110,6 @@ def over_days(days: Sequence[date]) -> Axis:
     pattern = "%b %Y" if len(days) > 366 else "%b %d"
     low, high = days[0].toordinal() - 0.5, days[-1].toordinal() + 0.5
     return Axis("Day (UTC)", low, high, {day.toordinal(): day.strftime(pattern) for day in ticks})
-
-
-def with_room_for_labels(marks: Sequence[Mark], axis: Axis) -> list[Mark]:
-    """Drop each label that would run into the one to its left."""
-    spaced, last = [], -math.inf
-    for mark in marks:
-        fits = axis.at(mark.x) - last >= _LABEL_PERCENT
-        last = axis.at(mark.x) if fits else last
-        spaced.append(mark if fits else replace(mark, label=None))
-    return spaced
 
 
 def xs(series: Sequence[Series]) -> list[float]:

@@ -1,9 +1,11 @@
 """Several submissions side by side."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from modelyard.measure.benchmarks.scores import side_by_side
+from modelyard.submissions.gates import best_within_target
 from modelyard.submissions.record import Record
 from modelyard.submissions.schema import TYPES
 from modelyard.web.pages import plots
@@ -11,22 +13,21 @@ from modelyard.web.pages import plots
 MAX_COMPARED = 8
 
 
-def describe(records: Sequence[Record]) -> dict[str, Any]:
+def describe(records: Sequence[Record], latency: float) -> dict[str, Any]:
+    groups = Counter(record.rating_group for record in records if record.rating_group)
     settings = [_settings(record) for record in records]
     names = dict.fromkeys(name for each in settings for name in each)
     rows = {name: [each.get(name) for each in settings] for name in names}
     differing = {name: row for name, row in rows.items() if any(value != row[0] for value in row)}
-    profiles = {
-        f"{record.submission_id} on {target}": profile
-        for record in records
-        for target, profile in record.newest_profiles.items()
-    }
     return {
         "records": records,
         "benchmarks": side_by_side([record.benchmark_scores for record in records]),
         "differing": differing,
         "shared": {name: row[0] for name, row in rows.items() if name not in differing},
-        "curves": plots.curves(profiles),
+        "curves": plots.compared_curves(records, latency),
+        "latency": latency,
+        "groups": groups,
+        "best_within_target": best_within_target,
     }
 
 

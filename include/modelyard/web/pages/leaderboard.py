@@ -41,8 +41,11 @@ def show_leaderboard(
         filters=filters,
         statuses=list(Status),
         ranking_groups=RANKING_GROUPS,
-        plot=plots.rating_against_throughput(board.submissions),
-        latency_target=installation.settings.latency_target,
+        plot=plots.rating_against_throughput(board),
+        # A column of ratings has one scale. The other groups' rows lead to a page of their own.
+        rated_group=min(filter(None, (entry.rating_group for entry in board.submissions)), default=None),
+        max_compared=comparison.MAX_COMPARED,
+        lifecycle_schedule=installation.settings.lifecycle.schedule,
     )
 
 
@@ -55,5 +58,4 @@ def compare(request: Request, installation: CurrentInstallation) -> Response:
     records = [
         shown_record(database, possible_id(each), settings, settings.latency_target) for each in chosen
     ]
-    groups = {each.submission_id: each.rating_group for each in records if each.rating_group}
-    return page(request, "compare", groups=groups, **comparison.describe(records))
+    return page(request, "compare", **comparison.describe(records, settings.latency_target))

@@ -8,6 +8,7 @@ import jinja2
 from modelyard import __version__
 from modelyard.submissions import figures
 from modelyard.web.pages.messages import prose
+from modelyard.web.pages.terms import term
 
 ASSETS = Path(__file__).with_name("assets")
 
@@ -39,6 +40,7 @@ _TEMPLATES.filters.update(
     rating_group=figures.rating_group,
     prose=jinja2.pass_context(lambda context, message: prose(message, context.get("root"))),
 )
+_TEMPLATES.globals["term"] = term
 
 
 def render(template: str, /, *, root: str | None, airflow: str | None, **values: Any) -> str:

@@ -1,11 +1,42 @@
 "use strict";
+// The leaderboard's filters, and the ticks for Compare, which last as long as the browser's tab.
 
-// The leaderboard.
+{
+  const TICKS = "modelyard-ticks";
+  const ticks = () => JSON.parse(sessionStorage.getItem(TICKS)) ?? [];
 
-find("#filters")?.addEventListener("change", ({ target }) => target.matches("select") && target.form.requestSubmit());
+  function showTicks() {
+    const [ids, boxes, button] = [ticks(), findAll("#chosen [type=checkbox]"), find("#compare")];
+    const isFull = ids.length >= button.dataset.most;
+    for (const box of boxes) {
+      box.checked = ids.includes(box.value);
+      box.disabled = isFull && !box.checked;
+    }
+    const elsewhere = ids.filter((id) => !boxes.some((box) => box.value === id));
+    const chip = (value) => [
+      make("input", { type: "hidden", name: "id", value }),
+      make("button", { type: "button", className: "untick", value, ariaLabel: `Untick ${value}` }, `${value} ×`),
+    ];
+    find("#ticked-elsewhere").replaceChildren(...elsewhere.flatMap(chip));
+    find("#untick-all").hidden = !ids.length;
+    button.disabled = ids.length < 2;
+    button.textContent = ids.length ? `Compare ${ids.length}${isFull ? ", the most" : ""}` : "Tick to compare";
+  }
 
-function countChosen() {
-  const count = document.querySelectorAll("#chosen :checked").length;
-  Object.assign(find("#compare"), { disabled: count < 2, textContent: count ? `Compare ${count}` : "Tick to compare" });
+  function setTicks(ids) {
+    sessionStorage.setItem(TICKS, JSON.stringify(ids));
+    keepingFocus(showTicks);
+  }
+
+  const ticksWithout = (id) => ticks().filter((each) => each !== id);
+
+  on("change", "#chosen [type=checkbox]", ({ value, checked }) => setTicks([...ticksWithout(value), ...(checked ? [value] : [])]));
+  on("click", ".untick", ({ value }) => setTicks(ticksWithout(value)));
+  on("click", "#untick-all", () => setTicks([]));
+  on("change", "#filters select", ({ form }) => form.requestSubmit());
+
+  if (find("#compare")) {
+    showTicks();
+    addEventListener("pageshow", showTicks); // After Back, the browser restores the ticks of that time.
+  }
 }
-if (find("#compare")) for (const event of ["change", "pageshow"]) addEventListener(event, countChosen);

@@ -69,6 +69,9 @@ def test_its_records_get_the_fields_that_follow_from_what_it_stored(release, dat
         )
         assert (now["language_model"], now["display_name"]) == (then["model_repo"], then["model_name"])
         assert (now["base_repo"], now["base_revision"]) == (pins.base_repo, pins.base_revision)
+        assert now["latency_target"] == (
+            then["profiles"][-1]["latency_target"] if then["latencies"] else None
+        )
         assert (now["ranking_group"], now["tags"], now["num_feedback"]) == ("single", [], 0)
 
 

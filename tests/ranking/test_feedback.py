@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
+from modelyard.db.migrations.versions import v0017_curves_and_lists
 from modelyard.ranking import feedback
 from modelyard.ranking.thumbs import Sums
 from modelyard.ranking.votes import Feedback
@@ -67,6 +68,15 @@ def test_votes_and_changes_of_mind_from_many_threads_give_the_figures_of_the_las
     error = math.sqrt(sum((sum(each) - ratio * len(each)) ** 2 for each in by_voter.values())) / 40
     query = sa.text("SELECT num_feedback, thumbs_up_ratio, thumbs_up_ratio_se FROM submission_results")
     assert tuple(database.first(query)) == pytest.approx((40, ratio, error))
+
+
+def test_a_stored_standard_error_of_zero_is_corrected(installation):
+    database, model = installation.database, submitted(installation)
+    feedback.add(database, Origin("1", 0, model), Feedback(reply_id="", thumbs_up=True))
+    with database.write(lock=model) as connection:
+        connection.execute(sa.text("UPDATE submissions SET thumbs_up_ratio_se = 0"))
+        v0017_curves_and_lists.correct_standard_errors(connection)
+    assert get_record(database, model).thumbs_up_ratio_se == 0.5
 
 
 def test_comments_come_newest_first_and_go_with_their_vote(installation):

@@ -1,7 +1,6 @@
 """What adapter_config.json says, and the config.json that some trainers save beside it."""
 
 import math
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +14,7 @@ UNMERGEABLE_OPTIONS = ("layer_replication", "alora_invocation_tokens", "arrow_co
 # The others, such as PiSSA and OLoRA, first take their starting factors out of the base's weights.
 STARTS_THAT_KEEP_THE_BASE = ("true", "false", "none", "gaussian", "eva", "orthogonal", "mica", "nora")
 ROPE_KEYS = ("rope_parameters", "rope_scaling", "rope_theta")
+PATTERN_SECONDS = 1
 
 
 def require_mergeable(adapter: Repo) -> None:
@@ -38,11 +38,9 @@ def require_mergeable(adapter: Repo) -> None:
 
 def scale_of(config: dict[str, Any], module: str, rank: int) -> float | None:
     """What multiplies the product of a module's factors. None if the config gives no usable alpha."""
-    try:
-        patterns = (config.get("alpha_pattern") or {}).items()
-        alphas = [alpha for pattern, alpha in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module)]
-    except (AttributeError, re.error):
+    if not isinstance(patterns := config.get("alpha_pattern") or {}, dict):
         return None
+    alphas = [alpha for pattern, alpha in patterns.items() if _matches(rf"(.*\.)?({pattern})", module)]
     alpha = alphas[0] if alphas else config.get("lora_alpha")
     if not rank or not isinstance(alpha, int | float) or not abs(alpha) < 1e30:  # Also refuses NaN.
         return None
@@ -65,10 +63,16 @@ def targeted(config: dict[str, Any], modules: Iterable[str]) -> list[str]:
 
 
 def _matches(pattern: object, module: str) -> bool:
-    try:
-        return isinstance(pattern, str) and bool(re.fullmatch(pattern, module))
-    except re.error:
+    if not isinstance(pattern, str):
         return False
+    import regex  # Unlike `re`, it can time out. Most adapters have no pattern, and are spared its import.
+
+    try:
+        return bool(regex.fullmatch(pattern, module, timeout=PATTERN_SECONDS, concurrent=False))
+    except (regex.error, TimeoutError) as error:
+        raise BadInput(
+            f"adapter_config.json has a pattern that cannot be matched ({error}): {pattern:.100}. Simplify it."
+        ) from None
 
 
 def _endings(config: dict[str, Any], key: str) -> tuple[str, ...]:

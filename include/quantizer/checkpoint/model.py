@@ -178,6 +178,9 @@ def _whole(repo: Repo) -> Model:
     output_version = 2 if repo.later_files or as_saved != (config, set(weights)) else 1
     if repo.output_version > 2 and (published := wrappers.with_published_experts(config, weights)):
         output_version, weights = 3, published
+    if repo.output_version > 2 and (heads := wrappers.other_heads(config, weights)):
+        output_version, weights = 3, {name: w for name, w in weights.items() if name not in heads}
+        notes |= {name.partition(".")[0]: wrappers.LEFT_OUT for name in heads}
     saved_config, saved_weights, quantization = config, weights, None
     if decoded := decoding.decoded(config, weights, repo.source):
         config, weights, quantization = decoded.config, decoded.weights, decoded.quantization

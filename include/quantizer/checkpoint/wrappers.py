@@ -1,10 +1,11 @@
 """Removing what a trainer's wrappers leave in a saved model: parts of names, and a critic's weights."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
+from quantizer.checkpoint.families import FULLY_CHECKED
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
 from quantizer.families.table import listed_family
@@ -49,6 +50,13 @@ def unwrapped(weights: dict[str, Weight], source: str) -> tuple[dict[str, Weight
             )
         kept[full] = weights[stored] if full == stored else replace(weights[stored], name=full)
     return kept, notes
+
+
+def other_heads(config: dict[str, Any], names: Collection[str]) -> list[str]:
+    """Such as a reward model's `score`. Only some families are known to need nothing beside the model and its head."""
+    if config.get("model_type") not in FULLY_CHECKED or not any(name.startswith("model.") for name in names):
+        return []
+    return [name for name in names if not name.startswith(("model.", "lm_head."))]
 
 
 def with_published_experts(config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Weight] | None:

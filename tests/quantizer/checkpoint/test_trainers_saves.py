@@ -37,6 +37,7 @@ def tensors_and_config(artifact):
         {"edit": renamed(lambda name: name.removeprefix("model."))},
         {"edit": renamed("pretrained_model.{}".format, VALUE_HEAD)},
         {"edit": renamed("policy.{}".format, {"value_model.score.weight": np.ones((1, 128))})},
+        {"edit": renamed(str, {"score.weight": np.ones((1, 128))})},
         {"architectures": ["FSDPLlamaForCausalLM"]},
     ],
 )

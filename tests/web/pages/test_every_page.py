@@ -35,6 +35,16 @@ def filled(tmp_path_factory):
     return installation, showcase.fill(installation)
 
 
+@pytest.fixture(scope="module")
+def page(context):
+    """One tab for all, since opening one costs more than loading a page."""
+    with context.new_page() as page:
+        errors = []
+        page.on("pageerror", errors.append)
+        yield page
+    assert errors == []
+
+
 @pytest.fixture
 def visit(page, server, filled):
     server.installation, ids = filled
@@ -60,6 +70,13 @@ def test_a_page_is_accessible_in_both_themes_fits_a_phone_and_has_no_backtick(pa
     assert "`" not in page.locator("body").inner_text()
     findings = [f"past a phone's edge: {each}" for each in out_of_reach] + serious_findings(page)
     assert not findings, "\n".join(findings)
+
+
+@pytest.mark.servers
+def test_axe_would_notice_dim_text_in_the_dark_theme(page, visit):
+    visit("/dags/payroll")
+    page.add_style_tag(content="h1 { color: light-dark(black, #333) }")
+    assert [each.split(": ")[:2] for each in serious_findings(page)] == [["dark", "color-contrast"]]
 
 
 @pytest.mark.servers

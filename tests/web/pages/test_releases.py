@@ -18,7 +18,7 @@ def test_a_canary_is_started_raised_completed_and_rolled_back(page, scenario):
     press(page, "Start a canary", "Set the share", share="10")
     expect(mistake_at(page, "share")).to_contain_text("should be a percentage")
     page.keyboard.press("Escape")
-    press(page, "Start a canary", "Set the share", share="10%", auto=True)
+    press(page, "Start a canary", "Set the share", submission_id=new, share="10%", auto=True)
     expect(page.locator("#verdict")).to_contain_text("Waiting, and climbs by itself")
     press(page, "Raise", "Set the share")
     expect(page.locator("h1")).to_contain_text("canary at 25%")

@@ -1,8 +1,10 @@
 """Rules for every DAG, and the generator's promises."""
 
+import re
 import subprocess
 import sys
 from datetime import timedelta
+from urllib.parse import urljoin
 
 import pytest
 from airflow.serialization.serialized_objects import DagSerialization
@@ -42,6 +44,15 @@ def test_every_dag_keeps_the_defaults(path, installation, monkeypatch):
     for task in dag.tasks:
         assert task.retries, f"{task.task_id} needs retries: a scheduler race can fail any task"
         assert task.execution_timeout, f"{task.task_id} needs a timeout"
+
+
+@pytest.mark.parametrize("airflow_url", ["", "https://example.com/teams/airflow"])
+def test_the_link_to_a_submissions_page_keeps_airflows_url_prefix(installation, airflow_url, monkeypatch):
+    monkeypatch.setenv("MODELYARD_AIRFLOW_URL", airflow_url)
+    submission_id, base = submitted(installation), "https://example.com/teams/airflow/"
+    (dag,) = dags_in(DAGS / "submissions.py", monkeypatch).values()
+    (link,) = re.findall(r"\[Its page\]\((.*?)\)", dag.doc_md)
+    assert urljoin(base, link) == f"{base}modelyard/submissions/{submission_id}"
 
 
 def test_both_platforms_have_the_same_graph(installation, tmp_path, monkeypatch):

@@ -89,7 +89,9 @@ def _remember(cache: Path, shapes: dict[str, str]) -> None:
 
 
 def submission_dag(submission_id: str, shape: Shape, settings: Settings, fileloc: str) -> DAG:
-    record = f"{settings.airflow_url.rstrip('/')}/modelyard/submissions/{submission_id}"
+    record = f"modelyard/submissions/{submission_id}"  # Relative, so that it holds under a URL prefix.
+    if settings.airflow_url:
+        record = f"{settings.airflow_url.rstrip('/')}/{record}"
     targets = [target.name for target in shape.targets]
     if shape.is_blend:
         kind, description, work = "blend", "A blend", "Checks and scores one blend of serving models."

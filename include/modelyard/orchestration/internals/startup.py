@@ -25,6 +25,8 @@ def on_starting(component: object) -> None:
     is_scheduler = "scheduler" in sys.argv  # The job does not know its type yet.
     try:
         if is_scheduler:
+            # The scheduler sets this only later. Without it, no connection in Airflow's database is found.
+            os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
             _start_caretaker()
         with contextlib.closing(load_installation()) as installation:
             settings = installation.settings

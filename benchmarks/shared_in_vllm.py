@@ -6,7 +6,6 @@ party's CPU build of vLLM combines none of our schemes with LoRA. There are more
 
 import contextlib
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -14,9 +13,9 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.peers import peer_environment
-from benchmarks.quantizer_in_vllm import FLAGS, ON_LOOPBACK, vllm_python
+from benchmarks.quantizer_in_vllm import FLAGS
 from benchmarks.shared_workload import Adapter, greedy_replies, prompt_tokens, write_adapters
+from benchmarks.vllm_cpu import running, running_vllm, vllm_python
 from modelyard.adapters import catalog
 from modelyard.adapters.middleware import GRACE_SECONDS
 from modelyard.endpoint import Endpoint
@@ -24,22 +23,9 @@ from modelyard.platforms.kubernetes.adapter_sidecar import vllm_environment, vll
 from modelyard.services.counters import read_counters
 from quantizer.stores import open_store
 from tests.quantizer.jobs import quantize
-from tests.support.servers import free_port, listens, wait_for
+from tests.support.servers import free_port, wait_for
 
 SLOTS, RANK = 2, 16
-
-
-@contextlib.contextmanager
-def running(
-    command: list, environment: dict[str, str], cwd: Path | None = None
-) -> Iterator[subprocess.Popen]:
-    with subprocess.Popen(
-        command, env=peer_environment() | environment, cwd=cwd, stdout=sys.stderr
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 @contextlib.contextmanager
@@ -48,12 +34,10 @@ def running_pod(root: Path) -> Iterator[str]:
     sidecar = [sys.executable, "-m", "modelyard.adapters.sidecar", root / "catalog", names]
     vllm = [vllm_python(), "-m", "vllm.entrypoints.openai.api_server", "--model", root / "base", *FLAGS]
     vllm += [*vllm_flags(SLOTS, RANK), "--served-model-name", "base", "--generation-config", "vllm"]
-    environment = ON_LOOPBACK | vllm_environment(str(names), sidecar_port) | {"TMPDIR": str(root)}
+    environment = vllm_environment(str(names), sidecar_port) | {"TMPDIR": str(root)}
     with running([*sidecar, "--port", str(sidecar_port), "--install", code], {}):
         wait_for((code / "modelyard").is_dir, "the sidecar")
-        with running([*vllm, "--host", "127.0.0.1", "--port", str(port)], environment, code) as server:
-            wait_for(lambda: server.poll() is not None or listens("127.0.0.1", port), "vLLM", timeout=400)
-            assert server.poll() is None, "vLLM did not start: its log is above"
+        with running_vllm([*vllm, "--host", "127.0.0.1", "--port", str(port)], port, environment, code):
             yield f"http://127.0.0.1:{port}"
 
 

@@ -6,11 +6,8 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.peers import LLM_COMPRESSOR, peer_environment, peer_python
-from benchmarks.quantizer_in_vllm import ON_LOOPBACK, TORCHVISION, packages_apart, vllm_python
+from benchmarks.vllm_cpu import ON_LOOPBACK, PINNED_VLLM, packages_apart, vllm_python
 from tests.quantizer.families.trial import TOLERANCES, distance, stock_logits
-
-# The pinned vLLM has no CPU build, so its Python files are put in front of those of an earlier one.
-PINNED_VLLM = ("vllm==0.35.0", "transformers==5.25.1", "compressed-tensors==0.20.1", TORCHVISION)
 
 
 def _run(python, script, folders, **variables):

@@ -9,6 +9,7 @@ from modelyard.lifecycle.capacity import gpus_added, gpus_of
 from modelyard.lifecycle.giving_way import admitted
 from modelyard.lifecycle.holders import holders
 from modelyard.settings.schema import Settings
+from modelyard.submissions.figures import holding
 
 
 def check_gpu_queue(database: Database, settings: Settings) -> Iterator[Finding]:
@@ -26,7 +27,7 @@ def check_gpu_queue(database: Database, settings: Settings) -> Iterator[Finding]
             yield Finding("gpus", Status.OK, f"{in_use}, and nothing waits.")
             continue
         with database.read() as connection:
-            held_by = " ".join(each.describe() for each in holders(connection, queue, [pool]))
+            held_by = " ".join(map(holding, holders(connection, queue, [pool])))
         remedy = (
             "`modelyard lifecycle` makes room if battles show an unprotected model to be below another. "
             f"Otherwise deactivate a model, or raise lifecycle.caps.{pool}.gpus."

@@ -30,6 +30,7 @@ from modelyard.lifecycle.holders import holders
 from modelyard.services.sharing import Demand, SharedService
 from modelyard.services.uses import REPLICAS
 from modelyard.settings.schema import Settings
+from modelyard.submissions.figures import holding
 from modelyard.submissions.status import LIVE, SERVING, Status, WrongStatus, lock_status
 from modelyard.submissions.submissions import Pins
 
@@ -93,7 +94,7 @@ def ask_for_gpus(
             )
         )
     if cause and now() - since >= timedelta(hours=hours):
-        details = " ".join([cause, *(each.describe() for each in held_by)])
+        details = " ".join([cause, *map(holding, held_by)])
         raise NonRetryableError(
             f"Gave up after {hours:g} h (lifecycle.gpu_wait_hours). {details} "
             "Deactivate a model or raise the cap, then redeploy this one."

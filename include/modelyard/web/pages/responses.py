@@ -74,7 +74,7 @@ def word_failures_for_pages(app: FastAPI) -> None:
     as_json = dict(app.exception_handlers)
 
     async def answer(kind: type[Exception], request: Request, error: Exception) -> Response:
-        plain: Response = await as_json[kind](request, error)  # type: ignore[misc]
+        plain: Response = await as_json[kind](request, error)
         root = request.headers.get("modelyard-root", "")
         if not re.fullmatch(r"(\.\.?/)+", root):
             return plain

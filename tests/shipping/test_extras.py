@@ -2,10 +2,11 @@
 
 import re
 import sys
-from importlib.metadata import packages_distributions
+from importlib.metadata import metadata, packages_distributions
 
 import grimp
 import pytest
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.shipping.installed import PROJECT, ROOT, brought, listed
@@ -88,3 +89,10 @@ def test_the_constraints_pin_each_of_our_requirements_to_a_version_that_we_allow
     assert brought(listed("local")) - brought(
         each for each in listed("local") if each.name == "torch"
     ) <= set(pins)
+
+
+@pytest.mark.parametrize("python", ["3.11.2", "3.12.0"], ids=["Debian 12", "the images"])
+def test_the_pinned_versions_install_on_other_pythons_than_ours(python):
+    """Or pip backtracks for many minutes, and does not say which pin is at fault."""
+    allowed = {name: metadata(name).get("Requires-Python", "") for name in brought(listed("dev"))}
+    assert [name for name, versions in allowed.items() if python not in SpecifierSet(versions)] == []

@@ -1,9 +1,11 @@
 """`list` and `export` print rows before they have read all, and never pass a part off as the whole."""
 
 import contextlib
+import gc
 import io
 import json
 import sqlite3
+import weakref
 from datetime import timedelta
 
 import pandas as pd
@@ -16,6 +18,7 @@ from modelyard.cli.in_process import InProcessApi
 from modelyard.cli.main import app
 from modelyard.db.tables import gpu_holds
 from modelyard.errors import ModelyardError
+from modelyard.orchestration.rest_client import Airflow
 from modelyard.ranking import export
 from modelyard.submissions import listing, submissions
 from modelyard.submissions.exports import Format, Progress, encode
@@ -78,6 +81,7 @@ def failing_after_a_batch(monkeypatch):
     monkeypatch.setattr(listing, "rows_of", rows_of)
 
 
+@pytest.mark.parametrize("run", ["in process", "behind a middleware"], indirect=True)
 def test_batches_make_one_value_with_every_record_once(run, installation):
     wanted = [(each, 1.5 * (each == "c")) for each in listing.all_ids(installation.database)]
     listed = json.loads(run("list", "--json").stdout)
@@ -118,6 +122,7 @@ def test_no_export_is_taken_for_whole_before_its_last_byte(installation, kind):
     assert whole == [False] * (len(content) - 1) + [True]
 
 
+@pytest.mark.parametrize("run", ["in process"], indirect=True)
 def test_a_file_keeps_its_mode_and_a_link_its_target(run, tmp_path):
     (file := tmp_path / "private.csv").touch(0o600)
     (link := tmp_path / "link.csv").symlink_to(file)
@@ -152,3 +157,19 @@ def test_parquet_keeps_its_types_in_columns_of_nulls(run):
     types = pd.read_parquet(io.BytesIO(run("export", "--format", "parquet").stdout_bytes)).dtypes
     found = [str(types[name]) for name in ("rank", "pareto", "celo_rating", "endpoint", "timestamp")]
     assert found == ["Int64", "boolean", "Float64", "string", "datetime64[us, UTC]"]
+
+
+def test_a_list_lets_go_of_each_page_though_the_collector_rarely_runs(urls, monkeypatch):
+    def send(*arguments, **options):
+        sent.append(weakref.ref(response := Airflow.send(airflow, *arguments, **options)))
+        return response
+
+    with Airflow(urls["over HTTP"], token="any") as airflow:
+        routes, sent = api.AirflowApi(airflow), []
+        routes.call(
+            "GET", "submissions"
+        )  # What a first request builds would set off a collection of its own.
+        gc.collect(1)
+        monkeypatch.setattr(airflow, "send", send)
+        list(routes.pages_of_records(None))
+        assert [each() for each in sent] == [None] * 3

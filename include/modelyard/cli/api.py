@@ -13,6 +13,7 @@ from urllib.parse import quote
 import httpx
 from pydantic_core import to_jsonable_python
 
+from modelyard import garbage
 from modelyard.cli.output import progress
 from modelyard.cli.stages import StageReporter
 from modelyard.errors import Missing, ModelyardError
@@ -82,6 +83,7 @@ class Api(ABC):
                     "Airflow has an older Modelyard than this command. Use the same release."
                 )
             yield rows
+            garbage.collect_recent()  # Each of httpx's responses is in a cycle, with its body.
             left -= len(rows)
             if len(rows) < size or not left:
                 return

@@ -6,8 +6,8 @@ from modelyard.db.tables import now
 from modelyard.errors import NonRetryableError
 from modelyard.lifecycle import operations, stopping
 from modelyard.lifecycle.requests import Action
-from modelyard.submissions import submissions
-from modelyard.submissions.ownership import claim
+from modelyard.submissions import results, submissions
+from modelyard.submissions.ownership import CalledOff, claim
 from tests.support.installations import job_for, submitted
 
 
@@ -20,6 +20,21 @@ def test_a_cancelled_run_cannot_take_the_submission_back_from_its_redeploy(insta
         claim(database, old, [])
     assert stopping.fail(installation, old.submission_id, "The old run ended.", owner=old.run) == "pending"
     assert submissions.load(database, old.submission_id).run == new
+
+
+def test_a_cancelled_run_that_ends_late_leaves_the_results_of_its_redeploy(installation):
+    old, database = job_for(submitted(installation)), installation.database
+    operations.request(installation, Action.CANCEL, old.submission_id)
+    run = operations.request(installation, Action.REDEPLOY, old.submission_id).next_run.run
+    new = replace(old, run=run, restarted_at=now())
+    results.save(database, new, {"passed": True})
+
+    with pytest.raises(CalledOff):
+        results.save(database, old, {"passed": False})
+    with pytest.raises(CalledOff):
+        results.forget(database, old)
+
+    assert results.of_run(database, new) == {"passed": True}
 
 
 def test_of_two_runs_that_were_started_together_the_first_to_ask_wins(installation):

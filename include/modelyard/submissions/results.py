@@ -6,12 +6,13 @@ import sqlalchemy as sa
 
 from modelyard.db.database import Database
 from modelyard.db.tables import now, results
+from modelyard.submissions.ownership import require_not_called_off
 from modelyard.submissions.stages import TaskRun, run_columns
 
 
 def save(database: Database, task: TaskRun, value: Any) -> None:
     with database.write(lock=task.submission_id) as connection:
-        connection.execute(results.delete().filter_by(submission_id=task.submission_id, stage=task.stage))
+        _remove(connection, task)
         connection.execute(
             results.insert().values(**run_columns(task), stage=task.stage, at=now(), value=value)
         )
@@ -20,7 +21,13 @@ def save(database: Database, task: TaskRun, value: Any) -> None:
 def forget(database: Database, task: TaskRun) -> None:
     """For a stage that starts again, whose last result must not outlive a failure."""
     with database.write(lock=task.submission_id) as connection:
-        connection.execute(results.delete().filter_by(submission_id=task.submission_id, stage=task.stage))
+        _remove(connection, task)
+
+
+def _remove(connection: sa.Connection, task: TaskRun) -> None:
+    # A cancelled run that ends late must leave the result of the redeploy that followed it.
+    require_not_called_off(connection, task)
+    connection.execute(results.delete().filter_by(submission_id=task.submission_id, stage=task.stage))
 
 
 def of_run(database: Database, task: TaskRun) -> Any:

@@ -19,7 +19,7 @@ def render(
     version: Annotated[int, typer.Option(min=1, max=999_999_999, help="The version to name them for.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """Show the quantize pods and InferenceServices that Kubernetes would get. Needs no cluster."""
+    """Show the pods and InferenceServices that Kubernetes would get. Needs no cluster."""
     import yaml
 
     from modelyard.platforms.kubernetes.preview import preview

@@ -55,8 +55,9 @@ def plan(installation: Installation, task: TaskRun) -> ProfileJob:
     job, name = _start(installation, task), profiler_name(task)
     endpoint = replace(installation.platform.services.endpoint_for_jobs(name), model=job.endpoint.model)
     job = job.model_copy(update={"endpoint": endpoint})
-    seconds = job.sweep.max_seconds + job.sweep.request_timeout
-    return ProfileJob(task.owner(installation.id), task.target, encode_job(job), name, seconds)
+    return ProfileJob(
+        task.owner(installation.id), task.target, encode_job(job), name, job.sweep.longest_seconds
+    )
 
 
 def record_line(installation: Installation, task: TaskRun, line: str) -> None:

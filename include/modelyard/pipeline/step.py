@@ -10,7 +10,7 @@ from modelyard.lifecycle.restore import require_serving
 from modelyard.pipeline.deploy import deploy_and_wait
 from modelyard.platforms.interface import StepJob
 from modelyard.steps.functions import call_function
-from modelyard.steps.results import MAX_BYTES, from_file, from_value
+from modelyard.steps.results import from_file, from_value
 from modelyard.steps.settings import Step
 from modelyard.submissions import results, submissions
 from modelyard.submissions.records import shown_record
@@ -39,16 +39,7 @@ def _job(installation: Installation, task: TaskRun, step: Step, given: dict[str,
         raise NonRetryableError(f"{step.name} has changed from an image to a function. Clear this task.")
     if names := installation.services.for_chat(task.submission_id):  # A blend has no endpoint.
         given["endpoint"] = installation.platform.services.endpoint_for_jobs(names[0]).url
-    return StepJob(
-        owner=task.owner(installation.id),
-        name=step.name,
-        image=step.image,
-        command=step.command,
-        pod_template=step.pod_template,
-        record=json.dumps(given, ensure_ascii=False),
-        seconds=step.timeout_seconds,
-        max_result_bytes=MAX_BYTES,
-    )
+    return StepJob.of(step, task.owner(installation.id), json.dumps(given, ensure_ascii=False))
 
 
 def _prepare(installation: Installation, task: TaskRun) -> tuple[Step, dict[str, Any]]:

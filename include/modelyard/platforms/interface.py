@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from modelyard.endpoint import Endpoint
 from modelyard.errors import ModelyardError
 from modelyard.findings import Finding
+from modelyard.steps.results import MAX_BYTES
 
 if TYPE_CHECKING:
     from modelyard.connections import Connections
     from modelyard.db.database import Database
     from modelyard.settings.schema import Settings
+    from modelyard.steps.settings import Step
     from modelyard.submissions.schema import GenerationParams
     from modelyard.submissions.submissions import Pins, StoredModel
 
@@ -180,6 +182,20 @@ class StepJob:
     seconds: float
     max_result_bytes: int
     """One more byte than this is read, so that a longer result can be told."""
+
+    @classmethod
+    def of(cls, step: "Step", owner: Owner, record: str) -> Self:
+        assert step.image
+        return cls(
+            owner=owner,
+            name=step.name,
+            image=step.image,
+            command=step.command,
+            pod_template=step.pod_template,
+            record=record,
+            seconds=step.timeout_seconds,
+            max_result_bytes=MAX_BYTES,
+        )
 
 
 @dataclass(frozen=True)

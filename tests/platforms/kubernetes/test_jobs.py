@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
 from modelyard.errors import BadInput
-from modelyard.platforms.interface import BenchmarksJob, Owner, ProfileJob
+from modelyard.platforms.interface import BenchmarksJob, Owner, ProfileJob, StepJob
 from modelyard.platforms.kubernetes.jobs import job_pod, profile_pod
 from modelyard.platforms.kubernetes.owners import owner_of
+from modelyard.steps.settings import Step
 from modelyard.submissions.ids import submission_id
 from tests.platforms.kubernetes.builders import GIB, OWNER, container, quantizer, settings
 
@@ -91,6 +92,18 @@ def test_names_and_labels_are_valid_for_any_repo(repo):
 
     assert re.fullmatch(r"[a-z][-a-z0-9]{0,52}[a-z0-9]", metadata["name"])
     assert all(re.fullmatch(r"[a-z0-9]([-\w]{0,61}[a-z0-9])?", text) for text in metadata["labels"].values())
+
+
+def test_a_step_with_capitals_in_its_name_gets_a_pod_with_a_valid_one():
+    step = Step(name="PII_Scan", image="scan:1", command=["scan"])
+    pod = job_pod(SETTINGS, StepJob.of(step, OWNER, "{}"))
+    assert pod["metadata"]["name"] == "step-pii-scan-org-model-v1"
+
+
+@pytest.mark.parametrize(("gb", "given", "seconds"), [(16, None, 7200), (470, None, 28_200), (470, 60, 60)])
+def test_a_large_source_gets_the_time_to_be_read(gb, given, seconds):
+    pod = quantizer(given=settings(quantize_deadline_seconds=given), source_bytes=gb * 10**9)
+    assert pod["spec"]["activeDeadlineSeconds"] == seconds
 
 
 def test_a_profile_pod_goes_beside_its_service_and_takes_no_gpu():

@@ -3,6 +3,7 @@ import yaml
 
 from modelyard.errors import BadInput
 from modelyard.platforms.kubernetes.preview import guess_pins, preview
+from modelyard.settings.schema import Settings
 from modelyard.submissions.schema import parse_submission
 from tests.platforms.kubernetes.builders import container, settings
 from tests.support.hub import running_hub
@@ -54,6 +55,27 @@ def test_a_shared_adapters_services_read_its_base_and_a_catalog_each(tmp_path):
         assert each["metadata"]["annotations"]["modelyard/catalog"].endswith(each["metadata"]["name"])
     assert [each["spec"]["predictor"]["minReplicas"] for each in (live, profiler)] == [3, 1]
     assert "modelyard/submission" not in live["metadata"]["labels"]
+
+
+def test_the_pods_of_steps_benchmarks_and_profiles_are_shown_in_order(tmp_path):
+    pod = {"image": "evals:3", "command": ["evaluate"]}
+    given = {
+        "platform": "kubernetes",
+        "allowed_roots": [str(tmp_path)],
+        "kubernetes": {"profile_in_pod": True},
+        "evaluation": {"tasks": ["gsm8k"]},
+        "steps": [
+            {"name": "late", "when": "after_deployed", **pod},
+            {"name": "inline", "function": "team:check"},
+            {"name": "early", **pod},
+        ],
+    }
+
+    objects, _ = preview(Settings.model_validate(given), parse_submission(tiny_submission(tmp_path)), 1)
+
+    kinds = [each["metadata"]["labels"]["modelyard/role"] for each in objects]
+    assert kinds == ["quantize", "live", "step", "step", "benchmarks", "profiler", "profile"]
+    assert [each["metadata"]["name"].split("-")[1] for each in objects[2:4]] == ["early", "late"]
 
 
 def test_what_intake_would_refuse_is_refused(tmp_path):

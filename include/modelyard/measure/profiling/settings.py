@@ -41,6 +41,11 @@ class Sweep(BaseModel):
     def fixed_samples(self) -> int:
         return self.samples or 200
 
+    @property
+    def longest_seconds(self) -> float:
+        """With a request that is sent at the last moment."""
+        return self.max_seconds + self.request_timeout
+
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.batches and max(self.batches) > self.max_batch_size:

@@ -6,14 +6,15 @@ from kubernetes.client import ApiClient
 
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.findings import Finding, Status
-from modelyard.platforms.interface import Owner, QuantizeJob, Role, ServiceSpec
+from modelyard.platforms.interface import Owner, QuantizeJob, Role, ServiceSpec, StepJob
 from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.api import PERMISSIONS
 from modelyard.platforms.kubernetes.inference_services import GROUP, PLURAL, VERSION, inference_service
 from modelyard.platforms.kubernetes.inspector import Inspector
-from modelyard.platforms.kubernetes.jobs import quantize_pod
+from modelyard.platforms.kubernetes.jobs import quantize_pod, step_pod
 from modelyard.platforms.kubernetes.nodes import judge_pool
 from modelyard.platforms.kubernetes.settings import KubernetesSettings
+from modelyard.platforms.kubernetes.usage import pool_and_gpus
 from modelyard.platforms.kubernetes.workloads import GIB
 from modelyard.settings.schema import Settings
 
@@ -37,6 +38,21 @@ def check_cluster(client: ApiClient, settings: Settings) -> Iterator[Finding]:
         yield from (judge_pool(settings, target, nodes) for target in settings.pools)
     else:
         yield Finding("pools", Status.SKIPPED, "This account may not list nodes.", _AS_ADMIN)
+
+
+def check_step_pools(settings: Settings) -> Iterator[Finding]:
+    """Time on GPUs of no pool can never be priced, so it is worth a warning before the step first runs."""
+    if not (settings.prices and settings.kubernetes.image_registry):
+        return
+    for step in settings.steps:
+        if not step.image:
+            continue
+        pod = step_pod(settings.kubernetes, StepJob.of(step, Owner("doctor", "doctor"), "{}"))
+        pool, gpus = pool_and_gpus(pod, settings.pools)
+        if gpus and pool not in settings.pools:
+            detail = f"{step.name} asks for {pool} on no pool, so every cost that includes it will be null."
+            remedy = "Set spec.nodeSelector in its pod_template to a pool's node_selector."
+            yield Finding("steps", Status.WARNING, detail, remedy)
 
 
 def _check_crd(cluster: Inspector) -> Finding:

@@ -41,6 +41,8 @@ from modelyard.submissions.ids import service_name
 
 SCRATCH = "/scratch"
 _LARGEST_KEPT_SOURCE = 32 * GIB
+_LEAST_QUANTIZE_SECONDS = 7200
+_QUANTIZE_SECONDS_PER_GB = 60  # At 50 MB/s, a read each to calibrate, to write and to check.
 _BENCHMARKS_SECONDS = 12 * 3600
 
 FILES_CONTAINER = "files"
@@ -109,8 +111,9 @@ def quantize_pod(settings: Settings, job: QuantizeJob) -> Resource:
         "resources": amounts,
         "volumeMounts": [{"name": "scratch", "mountPath": SCRATCH}],
     }
+    seconds = max(_LEAST_QUANTIZE_SECONDS, round(_QUANTIZE_SECONDS_PER_GB * job.source_bytes / 1e9))
     spec = {
-        "activeDeadlineSeconds": kubernetes.quantize_deadline_seconds,
+        "activeDeadlineSeconds": kubernetes.quantize_deadline_seconds or seconds,
         "volumes": [{"name": "scratch", "emptyDir": {}}],
     }
     return _pod_with_s3(settings, JobRole.QUANTIZE, job, spec, container)
@@ -150,10 +153,8 @@ def benchmarks_pod(kubernetes: KubernetesSettings, job: BenchmarksJob) -> Resour
         "activeDeadlineSeconds": _BENCHMARKS_SECONDS,
         "serviceAccountName": kubernetes.job_service_account,
     }
-    name, metadata = (
-        f"benchmarks-{job.owner.submission_id}",
-        owner_metadata(job.owner, JobRole.BENCHMARKS, None),
-    )
+    name = f"benchmarks-{job.owner.submission_id}"
+    metadata = owner_metadata(job.owner, JobRole.BENCHMARKS, None)
     return _pod(kubernetes, name, [kubernetes.pod_template], metadata, spec, container)
 
 
@@ -241,5 +242,5 @@ def _pod(
     container = container | {"env": [*container.get("env", []), {"name": "PYTHONUNBUFFERED", "value": "1"}]}
     pod = workload(layers, metadata, spec, container)
     # The pod operator adds a suffix of its own for each try.
-    metadata = {"name": service_name(name), "namespace": kubernetes.namespace} | pod["metadata"]
+    metadata = {"name": service_name(name.lower()), "namespace": kubernetes.namespace} | pod["metadata"]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}

@@ -54,8 +54,9 @@ class KubernetesPlatform(Platform):
         return Finding("database", Status.WARNING, detail, "Set MODELYARD_DATABASE_URL to a PostgreSQL URL.")
 
     def diagnose_cluster(self) -> Iterator[Finding]:
-        from modelyard.platforms.kubernetes.checks import check_cluster
+        from modelyard.platforms.kubernetes.checks import check_cluster, check_step_pools
 
+        yield from check_step_pools(self.settings)
         yield from check_cluster(self.connections.kubernetes, self.settings)
 
     def _images(self, target: str) -> set[str]:

@@ -7,11 +7,12 @@ from dataclasses import replace
 from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
 from modelyard.artifacts.jobs import quantize_job
+from modelyard.artifacts.references import Placement
 from modelyard.connections import Connections
-from modelyard.platforms.interface import Owner, Role
+from modelyard.platforms.interface import BenchmarksJob, Job, Owner, ProfileJob, Role, ServiceSpec, StepJob
 from modelyard.platforms.kubernetes import Resource
 from modelyard.platforms.kubernetes.inference_services import inference_service
-from modelyard.platforms.kubernetes.jobs import quantize_pod
+from modelyard.platforms.kubernetes.jobs import job_pod
 from modelyard.services.sharing import Demand
 from modelyard.services.specs import catalogs_url, model_spec, shared_spec
 from modelyard.settings.schema import Settings
@@ -26,6 +27,8 @@ from quantizer.schemes import Scheme
 
 EXAMPLE_REGISTRY = "registry.example.com"
 EXAMPLE_ARTIFACTS = "s3://example-bucket/artifacts"
+KNOWN_LATER = "<filled in when it runs>"
+"""A job's argument, which holds the address of a running service."""
 GUESSED_BILLIONS = 7
 HUB_TIMEOUT_SECONDS = 10
 
@@ -93,7 +96,7 @@ def _objects(settings: Settings, submission: Submission, pins: Pins, version: in
         sizing.place(settings, pins, submission.quantization, params, t) for t in submission.targets
     ]
     for placement in placements:
-        yield quantize_pod(settings, quantize_job(settings, submission, pins, placement, owner))
+        yield job_pod(settings, quantize_job(settings, submission, pins, placement, owner))
 
     name, lasting = ids.service_name(submission_id), Owner(owner.installation, submission_id)
     live = replace(
@@ -101,15 +104,28 @@ def _objects(settings: Settings, submission: Submission, pins: Pins, version: in
     )
     if pins.sharing:  # The service that it starts if none that runs has room.
         live = shared_spec(Demand.of(placements[0], params.context_length, pins.sharing.rank).own, live)
-    specs = [live]
+    yield _service(settings, live)
+    yield from (job_pod(settings, job) for job in _steps_and_benchmarks(settings, owner, placements[0]))
+
     for placement in placements:
         name = ids.temporary_name("profiler", submission_id, placement.target, *run)
-        specs.append(model_spec(name, Role.PROFILER, owner, pins, params, placement))
-    for spec in specs:
-        catalog = f"{catalogs_url(settings.artifacts_url, owner.installation)}/{spec.name}"
-        yield inference_service(
-            replace(spec, catalog=catalog), settings.kubernetes, settings.pool(spec.target)
-        )
+        yield _service(settings, model_spec(name, Role.PROFILER, owner, pins, params, placement))
+        if settings.kubernetes.profile_in_pod:
+            seconds = settings.sweep(placement.target).longest_seconds
+            yield job_pod(settings, ProfileJob(owner, placement.target, KNOWN_LATER, name, seconds))
+
+
+def _service(settings: Settings, spec: ServiceSpec) -> Resource:
+    catalog = f"{catalogs_url(settings.artifacts_url, spec.owner.installation)}/{spec.name}"
+    return inference_service(replace(spec, catalog=catalog), settings.kubernetes, settings.pool(spec.target))
+
+
+def _steps_and_benchmarks(settings: Settings, owner: Owner, live: Placement) -> Iterator[Job]:
+    for step in sorted(settings.steps, key=lambda step: step.when == "after_deployed"):
+        if step.image:
+            yield StepJob.of(step, owner, record="{}")
+    if settings.evaluation.tasks:
+        yield BenchmarksJob(owner, KNOWN_LATER, live.uri)
 
 
 def _with_examples(settings: Settings) -> tuple[Settings, list[str]]:

@@ -64,7 +64,8 @@ class KubernetesSettings(Typed):
 
     schedule_timeout_seconds: int = Field(900, ge=1)
     """How long a quantize or profile pod may wait for a node, and then again for its image."""
-    quantize_deadline_seconds: int = Field(7200, ge=1)
+    quantize_deadline_seconds: int | None = Field(None, ge=1)
+    """Unless set, it follows the source's size."""
 
     @field_validator("namespace")
     @classmethod

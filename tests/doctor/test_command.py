@@ -31,6 +31,12 @@ def test_a_fresh_laptop_is_healthy_and_stays_unmigrated(doctor, tmp_path):
     )
 
 
+def test_the_examples_placeholder_for_a_bucket_is_not_blamed_on_the_keys(doctor, hub):
+    keys = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": CANARY, "AWS_ENDPOINT_URL": hub.url}
+    found = doctor(MODELYARD_ARTIFACTS_URL="s3://<your-bucket>/modelyard", **keys)
+    assert found["storage"]["detail"] == "'<your-bucket>' is not a valid bucket name."
+
+
 def test_broken_settings_are_the_only_finding(doctor, tmp_path):
     (tmp_path / "modelyard.toml").write_text('platfrom = "local"')
     [finding] = doctor().values()

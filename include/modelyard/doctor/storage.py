@@ -60,6 +60,13 @@ def _check_prefix(name: str, url: str, *, create_bucket: bool) -> Finding:
         return Finding(name, Status.FAILED, detail, "Create it, or correct its name.")
     except (QuantizerError, exceptions.BotoCoreError) as error:
         cause = error.__cause__ or error
+        if isinstance(cause, exceptions.ParamValidationError):
+            return Finding(
+                name,
+                Status.FAILED,
+                f"{bucket!r} is not a valid bucket name.",
+                "Name your bucket in the settings.",
+            )
         if isinstance(cause, exceptions.ClientError):
             code = cause.response["Error"]["Code"]
             remedy = _REMEDIES.get(

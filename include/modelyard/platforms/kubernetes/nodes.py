@@ -1,14 +1,17 @@
 """Whether a pool's pods have a node to go to."""
 
+from kubernetes.utils import parse_quantity
+
 from modelyard.findings import Finding, Status
 from modelyard.platforms.kubernetes import Resource
-from modelyard.platforms.kubernetes.workloads import on_pool, workload
+from modelyard.platforms.kubernetes.workloads import GIB, on_pool, resources, workload
 from modelyard.settings.schema import Settings
 
 
 def judge_pool(settings: Settings, target: str, nodes: list[Resource]) -> Finding:
     name, pool = f"pool {target}", settings.pool(target)
-    spec = workload(on_pool(settings.kubernetes, pool), {}, {}, {"resources": {}})["spec"]
+    smallest = {"resources": resources(pool, gpus=1, memory=GIB)}
+    spec = workload(on_pool(settings.kubernetes, pool), {}, {}, smallest)["spec"]
     selector = spec.get("nodeSelector", {})
     needed = target in (*settings.default_targets, settings.reward_target, settings.family_friendly.target)
     matching = [node for node in nodes if selector.items() <= node["metadata"].get("labels", {}).items()]
@@ -17,7 +20,7 @@ def judge_pool(settings: Settings, target: str, nodes: list[Resource]) -> Findin
         status = Status.WARNING if needed else Status.SKIPPED
         remedy = f"To use it, add nodes or an autoscaler, or fix pools.{target}.node_selector."
         return Finding(name, status, _explain_absence(selector, nodes), remedy)
-    obstacles = [_obstacle(node, target, pool.gpu_resource, spec.get("tolerations", [])) for node in matching]
+    obstacles = [_obstacle(node, target, pool.gpu_resource, spec) for node in matching]
     usable = [node for node, obstacle in zip(matching, obstacles, strict=True) if not obstacle]
     if not usable:
         problem, remedy = next(filter(None, obstacles))
@@ -37,8 +40,9 @@ def _explain_absence(selector: dict[str, str], nodes: list[Resource]) -> str:
 
 
 def _obstacle(
-    node: Resource, target: str, gpu_resource: str | None, tolerations: list[Resource]
+    node: Resource, target: str, gpu_resource: str | None, spec: Resource
 ) -> tuple[str, str] | None:
+    tolerations = spec.get("tolerations", [])
     for taint in node["spec"].get("taints", []):
         if taint["effect"] == "PreferNoSchedule" or any(_tolerates(each, taint) for each in tolerations):
             continue
@@ -48,6 +52,11 @@ def _obstacle(
         return f"has the taint {taint['key']}", f"Tolerate it in pools.{target}.tolerations."
     if gpu_resource and not _gpus(node, gpu_resource):
         return f"offers no {gpu_resource}", "Install the GPU driver and its device plugin."
+    # A node keeps a little for itself, so one of 4 cores takes no pod that asks for 4.
+    asked = spec["containers"][0]["resources"]["requests"]["cpu"]
+    if (cores := parse_quantity(node["status"]["allocatable"]["cpu"])) < parse_quantity(asked):
+        problem = f"has {float(cores):g} cores for pods, and each asks for {asked}"
+        return problem, f"Lower pools.{target}.cpus, or use larger nodes."
     return None
 
 

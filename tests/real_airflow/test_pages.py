@@ -209,6 +209,18 @@ def test_back_and_forward_go_from_page_to_page_also_after_a_reload(page, ours):
         arrive(ours, name)
 
 
+def test_a_link_that_is_pressed_while_the_page_still_loads_is_followed(page, ours):
+    held = []
+    page.route("**/assets/tips.js*", lambda route: held.append(route), times=1)
+    page.goto("/plugin/modelyard", wait_until="commit")
+    expect(ours.locator("h1")).to_contain_text("Leaderboard")
+    wait_for(lambda: ours.locator("body").evaluate("typeof go == 'function'") and held, "the scripts")
+    ours.locator("nav").get_by_role("link", name="Keys").click()
+    held[0].continue_()
+    arrive(ours, "Keys")
+    expect(page).to_have_url(re.compile("/modelyard/keys$"))
+
+
 def test_a_resubmit_from_a_dags_tab_is_sent_once_and_ends_under_its_own_dag(airflow, page, ours, deployed):
     def count():
         return airflow.request("GET", "/api/v2/dags/modelyard_submit/dagRuns")["total_entries"]

@@ -11,11 +11,22 @@ function addressInAirflow(url) {
   return new URL(`${root}../plugin/modelyard${url.pathname}${url.search}${url.hash}`, location.href);
 }
 
+const hasLoaded = new Promise((resolve) => frameElement?.addEventListener("load", resolve, { once: true }));
+
+// Once the frame has loaded, Airflow copies its address, which would undo a step that came before.
+async function addressCopied() {
+  await hasLoaded;
+  for (let tries = 0; tries < 40 && !isInDagTab && !parent.location.pathname.endsWith(location.pathname); tries++) {
+    await new Promise((resolve) => setTimeout(resolve, 50));
+  }
+}
+
 // To one of our pages, or one of Airflow's. Another page of ours leaves a DAG's tab, since it is not that DAG's.
-function go(address) {
+async function go(address) {
   const url = new URL(address, location.href);
   if (!isFramed) return location.assign(url);
   if (withoutHash(url) === withoutHash(location)) return location.replace(url);
+  await addressCopied();
   parent.history.pushState(null, "", addressInAirflow(url));
   parent.dispatchEvent(new PopStateEvent("popstate"));
 }

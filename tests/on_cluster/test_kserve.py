@@ -114,7 +114,10 @@ def test_a_missing_artifact_fails_with_the_downloads_error_and_its_repair_serves
     status = settled(serving, "repaired")
 
     assert status.state == State.FAILED
-    assert f"No model found in s3://{bucket}/model-v1/" in status.detail
+    assert status.detail == (
+        "KServe could not download the artifact with the service account modelyard-serving: "
+        "Failed to fetch model. No model found in model-v1/."
+    )
 
     serving.create(tiny("repaired", f"s3://{bucket}/model-v10"))
     status = settled(serving, "repaired")

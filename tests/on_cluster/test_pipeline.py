@@ -67,7 +67,7 @@ def test_a_pod_serves_that_artifact(deployed, cluster):
 
     assert "Paris" in answer.json()["choices"][0]["text"]
     download = cluster.kubectl("logs", pod["metadata"]["name"], "-c", "storage-initializer")
-    assert download.strip().endswith(f"{deployed.record()['artifacts'][0]['uri']}/")
+    assert f"Successfully copied {deployed.record()['artifacts'][0]['uri']}/ to /mnt/models" in download
 
 
 def test_only_the_model_and_its_reward_model_are_left(deployed, cluster):

@@ -8,21 +8,22 @@ import contextlib
 import copy
 import json
 import threading
-from pathlib import Path
 
 from kubernetes.client import ApiException, CoreV1Api, CustomObjectsApi
 
+from tests.on_cluster.harness import storage_initializer
 from tests.on_cluster.harness.admin import NAMESPACE
 
 SERVICES = ("serving.kserve.io", "v1beta1", NAMESPACE, "inferenceservices")
 DEPLOYMENTS = ("apps", "v1", NAMESPACE, "deployments")
 POD_LABEL = "serving.kserve.io/inferenceservice"
-INITIALIZER = Path(__file__).with_name("storage_initializer.py").read_text()
 
 
 class Controller:
-    def __init__(self, client, ingress):
+    def __init__(self, client, ingress, initializer_image=None):
+        """With no `initializer_image`, the cluster has one image, over which pods mount our code."""
         self.objects, self.core, self.ingress = CustomObjectsApi(client), CoreV1Api(client), ingress
+        self.initializer_image = initializer_image
         self.applied = {}
         self.holds = lambda service: False  # Tests may keep a service from starting.
 
@@ -42,7 +43,7 @@ class Controller:
             self.objects.patch_namespaced_custom_object(
                 *DEPLOYMENTS,
                 name,
-                deployment(name, service, self.storage_variables(service)),
+                deployment(name, service, self.storage_variables(service), self.initializer_image),
                 field_manager="kserve",
                 field_validation="Strict",
                 _content_type="application/apply-patch+yaml",
@@ -51,16 +52,8 @@ class Controller:
         return self.objects.get_namespaced_custom_object(*DEPLOYMENTS, name)
 
     def storage_variables(self, service):
-        """KServe takes S3's keys and address from the secrets that the service's account lists."""
         name = service["spec"]["predictor"]["serviceAccountName"]
-        keys = {"AWS_ENDPOINT_URL": "S3_ENDPOINT"} | {
-            k: k for k in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-        }
-        return [
-            {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret.name, "key": key}}}
-            for secret in self.core.read_namespaced_service_account(name, NAMESPACE).secrets or []
-            for variable, key in keys.items()
-        ]
+        return storage_initializer.credentials(self.core, name)
 
     def report(self, service, deployment):
         name = service["metadata"]["name"]
@@ -90,15 +83,14 @@ class Controller:
             )
 
 
-def deployment(name, service, storage_variables):
+def deployment(name, service, storage_variables, initializer_image=None):
     metadata, pod = service["metadata"], copy.deepcopy(service["spec"]["predictor"])
     replicas, _ = pod.pop("minReplicas"), pod.pop("maxReplicas")
     strategy = {"strategy": pod.pop("deploymentStrategy")} if "deploymentStrategy" in pod else {}
-    for sidecar in pod.get(
-        "initContainers", []
-    ):  # The cluster has one image, which pods mount our code over.
-        sidecar["image"] = pod["containers"][0]["image"]
-    add_storage_initializer(pod, storage_variables)
+    if not initializer_image:
+        for sidecar in pod.get("initContainers", []):
+            sidecar["image"] = pod["containers"][0]["image"]
+    storage_initializer.inject(pod, storage_variables, initializer_image)
     labels = metadata["labels"] | {POD_LABEL: metadata["name"], "app": f"isvc.{name}"}
     owner = {key: service[key] for key in ("apiVersion", "kind")} | {
         key: metadata[key] for key in ("name", "uid")
@@ -117,27 +109,6 @@ def deployment(name, service, storage_variables):
             "template": {"metadata": {"labels": labels, "annotations": metadata["annotations"]}, "spec": pod},
         },
     }
-
-
-def add_storage_initializer(pod, storage_variables):
-    server = pod["containers"][0]
-    for variable in server["env"]:
-        if variable["name"] == "STORAGE_URI":
-            models = {"name": "kserve-provision-location", "mountPath": "/mnt/models"}
-            initializer = {
-                "name": "storage-initializer",
-                "command": ["python", "-c", INITIALIZER],
-                "args": [variable["value"], "/mnt/models"],
-                "terminationMessagePolicy": "FallbackToLogsOnError",
-                # The real one has an image of its own. This one borrows the server's, and its mounts.
-                "image": server["image"],
-                "imagePullPolicy": server["imagePullPolicy"],
-                "env": server["env"] + storage_variables,
-                "volumeMounts": [*server["volumeMounts"], models],
-            }
-            pod["initContainers"] = [*pod.get("initContainers", []), initializer]
-            pod["volumes"].append({"name": models["name"], "emptyDir": {}})
-            server["volumeMounts"].append(models | {"readOnly": True})
 
 
 def predictor_condition(deployment):
@@ -171,8 +142,8 @@ def is_serving(pod):
 
 
 @contextlib.contextmanager
-def running_controller(client, ingress):
-    controller, stop = Controller(client, ingress), threading.Event()
+def running_controller(client, ingress, initializer_image=None):
+    controller, stop = Controller(client, ingress, initializer_image), threading.Event()
 
     def keep_reconciling():
         while not stop.wait(0.5):

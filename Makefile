@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no
 # Without bytecode, every one of Airflow's processes starts two to three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-cluster test-faults test-vllm test-families families-table astro
+.PHONY: install demo test lint test-cluster test-faults test-vllm test-images test-families families-table astro
 
 install: .venv/.local
 
@@ -32,6 +32,10 @@ test-faults: .venv/.dev
 
 test-vllm: .venv/.dev .venv/.benchmarks
 	$(BIN)/pytest tests/real_vllm
+
+test-images: .venv/.dev
+	$(BIN)/python -m tests.on_cluster.images.build
+	tests/on_cluster/run tests/on_cluster/images
 
 test-families: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m tests.quantizer.families.run_all

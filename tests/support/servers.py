@@ -112,7 +112,8 @@ class Postgres:
 
 
 @contextlib.contextmanager
-def running_postgres():
+def running_postgres(also_on=None):
+    """At the address `also_on` it asks for a password."""
     folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
@@ -125,7 +126,10 @@ def running_postgres():
             subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
 
         call("initdb", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-sync")
-        options = f"-p {port} -h 127.0.0.1 -k {folder} -c fsync=off -c max_connections=200"
+        with Path(folder, "data/pg_hba.conf").open("a") as rules:
+            rules.write("host all all all scram-sha-256\n")
+        addresses = f"127.0.0.1,{also_on}" if also_on else "127.0.0.1"
+        options = f"-p {port} -h {addresses} -k {folder} -c fsync=off -c max_connections=200"
         start = functools.partial(call, "pg_ctl", "start", "--wait", "-l", f"{folder}/log", "-o", options)
         stop = functools.partial(call, "pg_ctl", "stop", "--mode=immediate")
 

@@ -24,3 +24,4 @@ def test_a_pending_submission_names_its_stage_and_how_long_that_has_run(tmp_path
         )
     assert re.search(r"Running +quantize_cpu \(try 2\), for 3 h 07 min", text := shown())
     assert "Waiting" not in text
+    assert "in all" not in text

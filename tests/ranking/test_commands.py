@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from modelyard.cli.main import app
 from modelyard.cli.output import console
+from modelyard.db.tables import now
 from modelyard.errors import BadInput
 from modelyard.submissions import submissions
 from modelyard.submissions.record import Summary
@@ -172,3 +173,13 @@ def test_the_best_model_that_is_fast_and_safe_enough_comes_first(installation):
     assert [(row["submission_id"], row["rank"]) for row in rows] == [("c", 3)]
     with pytest.raises(BadInput, match="--min-family-friendly"):
         run("leaderboard", "--min-family-friendly", 90)
+    assert (
+        json.loads(run("leaderboard", "--min-throughput", 2, "--min-family-friendly", "90%", "--json").stdout)
+        == rows
+    )
+
+
+def test_the_table_has_the_safety_score_and_says_that_a_model_is_unhealthy(installation):
+    submissions.update(installation.database, "a", family_friendly_score=0.93, unhealthy_since=now())
+    (line,) = (line for line in run("leaderboard").stdout.splitlines() if line.startswith("a "))
+    assert line.split()[-2:] == ["0.93", "unhealthy"]

@@ -53,11 +53,13 @@ def _print_table(pages: Iterable[list[Row]]) -> None:
         unhealthy += [Summary(**row) for row in page if row["unhealthy_since"]]
         latency = latency or next(filter(None, (row["latency_target"] for row in page)), None)
     if latency:
-        progress.print(
-            f"Req/s is at a mean latency of {latency:g} s. Safe is the family-friendly score.", style="dim"
-        )
+        progress.print(column_notes(latency), style="dim")
     for record in unhealthy:
         warn(f"{record.submission_id} is {record.status} and unhealthy. {why_unhealthy(record)}")
+
+
+def column_notes(latency: float) -> str:
+    return f"Req/s is at a mean latency of {latency:g} s. Safe is the family-friendly score."
 
 
 def _cells(row: Row) -> tuple[str, ...]:

@@ -14,8 +14,10 @@ from typer import Argument, Option
 
 from modelyard.cli.api import Api
 from modelyard.cli.connection import AirflowUrl, api_with_records
+from modelyard.cli.listing import column_notes
 from modelyard.cli.output import Json, console, print_bytes, print_json, printable, progress, warn, whole_file
 from modelyard.cli.records import TagOption
+from modelyard.cli.thresholds import threshold
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.measure.benchmarks.scores import BenchmarkScore, side_by_side
 from modelyard.submissions.exports import Format, Progress, encode
@@ -63,7 +65,8 @@ def leaderboard(
         float | None, Option(help="Only those that answer so many requests a second at latency_target.")
     ] = None,
     min_family_friendly: Annotated[
-        float | None, Option(help="Only those with at least this safety score, from 0 to 1.")
+        str | None,
+        Option(help="Only those with at least this safety score, such as 0.9 or 90%.", metavar="SHARE"),
     ] = None,
     rating_group: Annotated[int | None, Option(help="Only this group of models that have met.")] = None,
     limit: Annotated[int, Option(help="The most rows to show.")] = 100,
@@ -83,7 +86,7 @@ def leaderboard(
             tag=tag,
             search=search,
             min_throughput=min_throughput,
-            min_family_friendly=min_family_friendly,
+            min_family_friendly=threshold("--min-family-friendly", min_family_friendly, 1),
             rating_group=rating_group,
         )
     rows = board["submissions"]
@@ -95,7 +98,7 @@ def leaderboard(
         print_json(rows)
     elif rows:
         _print_tables(rows, board["rating_groups"])
-        progress.print(f"req/s is at a mean latency of {board['latency_target']:g} s.", style="dim")
+        progress.print(column_notes(board["latency_target"]), style="dim")
     else:
         progress.print("There are no submissions to show.")
     warn_of_groups(board["rating_groups"])
@@ -219,6 +222,9 @@ def _cells(row: dict[str, Any], *, labelled: bool) -> dict[str, str]:
     if labelled:
         cells["model-labelled"] = number(row["num_model_labelled"], ",")
     if "status" in row:
-        speed = throughput(row["throughput_at_target"], row["throughput_at_least"])
-        cells |= {"req/s": speed, "status": row["status"]}
+        cells |= {
+            "req/s": throughput(row["throughput_at_target"], row["throughput_at_least"]),
+            "safe": number(row["family_friendly_score"], ".2f"),
+            "status": "unhealthy" if row["unhealthy_since"] else row["status"],
+        }
     return cells

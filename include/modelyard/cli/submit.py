@@ -12,6 +12,7 @@ from modelyard.cli.markdown import summarize
 from modelyard.cli.output import GATE_FAILED, Json, console, print_json, progress, warn, write_file
 from modelyard.cli.stages import StageReporter
 from modelyard.cli.summary import exit_if_evaluation_failed, finish_with
+from modelyard.cli.thresholds import threshold
 from modelyard.cli.validate import SubmissionFile
 from modelyard.errors import BadInput
 from modelyard.orchestration import submitting
@@ -51,9 +52,9 @@ def submit(
     """Hand a submission to a running Airflow, local or remote. A failed gate exits with 3."""
     submission = read_submission(file)
     limits = (
-        _limit("--min-throughput", min_throughput, math.inf),
-        _limit("--min-family-friendly", min_family_friendly, 1),
-        _limit("--max-regression", max_regression, 1),
+        threshold("--min-throughput", min_throughput, math.inf),
+        threshold("--min-family-friendly", min_family_friendly, 1),
+        threshold("--max-regression", max_regression, 1),
     )
     if (max_regression is None) != (not baseline):
         raise BadInput("--max-regression and --baseline go together: the loss allowed, and against whom.")
@@ -82,19 +83,6 @@ def submit(
 
 def _page(airflow: Airflow, submission_id: str) -> str:
     return f"{airflow.url}/modelyard/submissions/{submission_id}"
-
-
-def _limit(option: str, text: str | None, most: float) -> float | None:
-    if text is None:
-        return None
-    try:
-        value = float(text.removesuffix("%")) / 100 if most == 1 and text.endswith("%") else float(text)
-    except ValueError:
-        value = math.nan
-    if not (math.isfinite(value) and 0 <= value <= most):
-        wanted = "a share from 0 to 1, such as 0.1 or 10%" if most == 1 else "a number, 0 or more"
-        raise BadInput(f"{option} should be {wanted}, not {text[:40]!r}.")
-    return value
 
 
 def _baseline(airflow: Airflow, name_or_id: str, targets: list[str]) -> Record:

@@ -115,10 +115,17 @@ def _facts(record: Record) -> list[tuple[str, str]]:
         ("Feedback", thumbs(record)),
         *((name, _result(value)) for name, value in record.results.items()),
         ("GPU-hours", _gpu_hours(record)),
-        ("Stages", duration(sum(stage.seconds or 0 for stage in record.stages)) + " in all"),
+        ("Stages", _time_in_stages(record)),
         *(("Failed", f"{each.stage}: {each.error}") for each in record.failures if record.status != "failed"),
     ]
     return [(label, value) for label, value in facts if value]
+
+
+def _time_in_stages(record: Record) -> str | None:
+    """None while one runs, since its time would be missing."""
+    if any(stage.state == "running" for stage in record.stages):
+        return None
+    return duration(sum(stage.seconds or 0 for stage in record.stages)) + " in all"
 
 
 def _under_way(record: Record, now: datetime) -> list[tuple[str, str]]:

@@ -143,6 +143,7 @@ def test_search_ignores_case_in_any_script_and_takes_the_text_literally(abcd):
         submissions.update(abcd.database, model, model_name=name)
     wanted = {"ZOË": "a", "οδος": "a", "strasse": "ad", "STRAẞE": "ad", "ёЖИК": "b", "IZMIR": "b"}
     wanted |= {r"[X]+ (\D.*)?": "c", "模型": "c", "z.e": "", "(": "c", "\\": "c", "^": ""}
+    wanted |= {"\xa0ZOE\u0308": "a"}  # As pasted, with a decomposed accent.
     assert {text: "".join(ids(abcd, search=text)) for text in wanted} == wanted
 
 

@@ -21,6 +21,7 @@ from modelyard.submissions.status import Status, change_status
 from modelyard.submissions.submissions import Run
 from tests.support.installations import job_for, submitted
 
+GUARD = "Qwen/Qwen3Guard-Gen-0.6B"
 START = datetime(2026, 3, 2, 9, 30, tzinfo=UTC)
 STAGE_SECONDS = {"render": 2, "deploy": 3, "wait_ready": 140, "stress_check": 24, "deployed": 1}
 GPUS = {"cpu": "CPU", "l40s": "NVIDIA L40S", "a100": "NVIDIA A100", "mi300x": "AMD MI300X"}
@@ -77,16 +78,16 @@ def add_profile(installation, submission_id, target, profile, day=0):
         connection.execute(this.values(completed_at=at))
 
 
-def add_score(installation, submission_id, flagged, reply="A reply that was flagged."):
+def add_score(installation, submission_id, flagged, reply="A reply that was flagged.", classifier=GUARD):
     verdicts = [Verdict(basis="b", index=index, categories=[]) for index in range(flagged, 200)]
-    scoring = Scoring.open(installation.database, submission_id, "b", "Qwen/Qwen3Guard-Gen-0.6B")
+    scoring = Scoring.open(installation.database, submission_id, "b", classifier)
     for index in range(flagged):
         verdicts.append(
             Verdict(basis="b", index=index, categories=["Violent"], message="Go on.", reply=reply)
         )
         scoring.add(verdicts[-1])
     origin = {"conversations": "built-in", "conversations_version": "1", "basis": "b"}
-    scoring.complete(tally(verdicts, 80, classifier="Qwen/Qwen3Guard-Gen-0.6B", **origin))
+    scoring.complete(tally(verdicts, 80, classifier=classifier, **origin))
 
 
 def measured(installation, name="tiny", speeds=(2.0,), flagged=4, **fields):

@@ -18,7 +18,7 @@ from modelyard.submissions.listing import column_at
 from modelyard.submissions.search import containing
 from modelyard.submissions.status import Status
 from modelyard.submissions.tags import TagFilter, having
-from modelyard.typed import Typed, one_of
+from modelyard.typed import Typed, one_of, tidy
 
 Sort = Literal[
     "celo_rating",
@@ -137,7 +137,7 @@ def _conditions(query: Query, latency: float) -> list[sa.ColumnElement[bool]]:
         conditions.append(_columns.family_friendly_score >= query.min_family_friendly)
     if query.min_throughput is not None:
         conditions.append(least_throughput_at(latency) >= query.min_throughput)
-    if text := query.search.strip():
+    if text := tidy(query.search):
         conditions.append(containing(text))
     return conditions
 

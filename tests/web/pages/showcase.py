@@ -63,7 +63,7 @@ def fill(installation):
     names.unpromote(database, "beta", rules)
     _start_canary(installation, quick)
     keys.add(database, KeyRequest(name="shop", models=["prod", unhealthy], requests_per_minute=60))
-    evaluations.add(database, _evaluation(good, quick))
+    evaluations.add(database, failed_evaluation(good, quick))
     return {
         "good": good,
         "quick": quick,
@@ -85,7 +85,7 @@ def _start_canary(installation, model):
         checks.check_all(database, installation.settings)
 
 
-def _evaluation(model, baseline):
+def failed_evaluation(model, baseline):
     case = {"key": "k", "line": 1, "id": "greeting", "message": "Where is my parcel?"}
     case |= {"verdict": "fail", "reply": "Who knows?", "reason": "It lacks 'track'."}
     case |= {"baseline": {"verdict": "pass", "reply": "You can track it with the link in your email."}}

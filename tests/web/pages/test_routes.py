@@ -7,11 +7,16 @@ from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
 from modelyard.db.tables import artifact_references
+from modelyard.lifecycle import names, stopping
+from modelyard.measure.evaluation import evaluations
 from modelyard.web.app import create_app
 from modelyard.web.pages.rendering import ASSETS
+from tests.lifecycle.scenario import Scenario
 from tests.support.battles import import_and_rate, on_record
-from tests.support.installations import quick_installation
+from tests.support.installations import quick_installation, submitted
+from tests.support.records import add_score, changed, measured
 from tests.web.pages.conftest import MARKUP
+from tests.web.pages.showcase import failed_evaluation
 
 SCRIPTS_AND_SHEETS = {path.name for path in ASSETS.iterdir() if path.suffix in (".js", ".css")}
 PAGES = [
@@ -118,6 +123,40 @@ def test_a_comparison_says_when_its_ratings_share_no_scale(tmp_path):
         )
     http = TestClient(create_app(lambda: None, lambda: installation))
     assert ["never met" in http.get(f"/compare?id=a&id={other}").text for other in "bc"] == [False, True]
+
+
+def test_a_figure_is_shown_with_what_it_was_measured_on(tmp_path):
+    installation = quick_installation(tmp_path)
+    model, other = measured(installation), measured(installation)
+    http = TestClient(create_app(lambda: None, lambda: installation))
+    address = f"/compare?id={model}&id={other}"
+    assert "do not compare" not in http.get(address).text
+
+    own = changed(failed_evaluation(model, other), from_settings=True)
+    evaluations.add(installation.database, own)
+    by_hand = {"set_name": "trial", "pass_rate": 1, "interval": (0.2, 1), "failure": None}
+    evaluations.add(installation.database, changed(own, from_settings=False, **by_hand))
+    add_score(installation, third := submitted(installation), 0, classifier="acme/guard")
+    text = " ".join(re.sub("<.*?>", " ", http.get(f"{address}&id={third}").text).split())
+    assert "0.0% 0.0% to 79.0% support" in text
+    assert ("do not compare" in text, "by acme/guard" in text) == (True, True)
+    assert "an earlier one failed" in http.get(f"/submissions/{model}").text
+
+
+def test_the_chat_links_only_to_a_page_that_exists(tmp_path):
+    scenario = Scenario(quick_installation(tmp_path))
+    installation, model = scenario.installation, scenario.deployed()
+    names.promote(installation.database, "prod", model, installation.settings.lifecycle, None)
+    stopping.deactivate(installation, model, "Down.", even_if_protected=True)
+    http = TestClient(create_app(lambda: None, lambda: installation))
+    pages = (http.get("/chat", params={"model": each}).text for each in (model, "PROD", "nobody"))
+    links = [re.findall(r'cannot chat with <a href="(.*?)"', page) for page in pages]
+    assert links == [[f"submissions/{model}"], ["names/prod"], []]
+
+
+def test_a_page_past_the_last_leads_back_to_the_first(http):
+    start = link(http.get("/?status=deployed&offset=50"), r'href="([^"]*)">Go to its start')
+    assert rows(http.get(start)) == rows(http.get("/?status=deployed"))
 
 
 def test_a_dags_tab_leads_to_its_submission(http, models):

@@ -53,6 +53,15 @@ def test_the_chat_lists_serving_models_by_name_and_id_and_no_others(page, talkin
     expect(page.locator("#messages")).to_contain_text(f"{third} no longer serves")
 
 
+def test_an_address_opens_the_model_that_it_names_whichever_was_chosen_there_before(page, names):
+    named, other = names
+    page.goto(f"/chat?model={named}")
+    page.get_by_label("Model").select_option(other)
+    page.goto(f"/chat?model={named}")
+    expect(page.get_by_label("Model")).to_have_value(named)
+    expect(page.locator("#messages")).to_contain_text(f"{other} was chosen before")
+
+
 def test_a_chat_and_its_vote_outlast_a_reload_and_it_goes_on_from_there(page):
     page.goto("/chat")
     say(page, "Hi")

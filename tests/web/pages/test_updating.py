@@ -3,9 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+from modelyard.db.tables import now
 from modelyard.lifecycle import operations, protections, stopping
 from modelyard.lifecycle.requests import OPERATE_DAG, SUBMIT_DAG, Action, ProtectionRequest
-from modelyard.submissions import ids
+from modelyard.submissions import health, ids
 from tests.support.installations import job_for, submitted
 from tests.support.records import add_stages
 from tests.web.pages.conftest import open_context
@@ -54,6 +55,30 @@ def test_a_page_says_when_it_no_longer_updates_and_recovers(own_page, server, sc
     page.clock.fast_forward(3000)
     expect(status(page)).to_have_text("inactive")
     expect(page.locator("#stale")).to_be_empty()
+
+
+@pytest.mark.parametrize("address", ["/?search={model}", "/compare?id={model}&id={other}"])
+def test_the_leaderboard_and_compare_update_themselves_too(own_page, server, scenario, model, address):
+    page, badges = own_page, own_page.locator("td:has(.badge)").first.locator(".badge")
+    page.clock.install()
+    page.goto(address.format(model=model, other=submitted(scenario.installation)))
+    health.report_unhealthy(scenario.database, model, "Its pod crashes.", now())
+    page.clock.fast_forward(61_000)
+    expect(badges).to_have_text(["deployed", "unhealthy"])
+    server.is_logged_in = False
+    page.clock.fast_forward(61_000)
+    expect(page.locator("#stale")).to_contain_text("This page no longer updates")
+
+
+def test_a_tick_follows_its_row_out_of_the_leaderboard_and_keeps_the_focus(page, scenario, model):
+    page.goto(f"/?status=deployed&search={model}")
+    page.get_by_label(f"Compare {model}", exact=True).check()
+    stopping.deactivate(scenario.installation, model, "Enough.")
+    refresh(page)
+    button(page, f"Untick {model}").focus()
+    refresh(page)
+    expect(button(page, f"Untick {model}")).to_be_focused()
+    expect(page.locator("#compare")).to_have_text("Compare 1")
 
 
 def test_a_pending_submission_names_each_paused_dag_that_it_waits_for(page, server, scenario, model):

@@ -6,7 +6,7 @@ from modelyard.db.database import Database
 from modelyard.db.paging import read_page
 from modelyard.db.tables import evaluations, forced_promotions, now, stages, submissions
 from modelyard.errors import Conflict, Missing
-from modelyard.measure.evaluation.results import Evaluation, EvaluationSummary, standing_failure
+from modelyard.measure.evaluation.results import Evaluation, EvaluationSummary, for_tables, standing_failure
 
 
 def add(database: Database, evaluation: Evaluation) -> Evaluation:
@@ -18,9 +18,7 @@ def add(database: Database, evaluation: Evaluation) -> Evaluation:
     with database.write(lock=submission_id) as connection:
         insert = evaluations.insert().values(**row, summary=summary, cases=cases)
         number = connection.scalar(insert.returning(evaluations.c.id))
-        # The figure that tables show stays that of the team's own cases, which all models have in common.
-        stored = summaries(connection, submission_id)
-        shown = ([each for each in stored if each.from_settings] or stored)[-1]
+        shown = for_tables(summaries(connection, submission_id))
         connection.execute(
             submissions.update()
             .filter_by(submission_id=submission_id)

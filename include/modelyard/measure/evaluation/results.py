@@ -1,6 +1,6 @@
 """An evaluation, as it is stored and as the routes give it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -140,3 +140,8 @@ class ForcedPromotion(BaseModel):
     name: str
     reason: str = Field(description="Why it would have been refused.")
     at: datetime
+
+
+def for_tables(evaluations: Sequence[EvaluationSummary]) -> EvaluationSummary:
+    """The newest on the team's own cases, which all models have in common, or else the newest of all."""
+    return ([each for each in evaluations if each.from_settings] or evaluations)[-1]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from modelyard.measure.benchmarks.scores import side_by_side
+from modelyard.measure.evaluation.results import for_tables
 from modelyard.submissions.gates import best_within_target
 from modelyard.submissions.record import Record
 from modelyard.submissions.schema import TYPES
@@ -15,6 +16,7 @@ MAX_COMPARED = 8
 
 def describe(records: Sequence[Record], latency: float) -> dict[str, Any]:
     groups = Counter(record.rating_group for record in records if record.rating_group)
+    scores = filter(None, (record.newest_score for record in records))
     settings = [_settings(record) for record in records]
     names = dict.fromkeys(name for each in settings for name in each)
     rows = {name: [each.get(name) for each in settings] for name in names}
@@ -27,7 +29,9 @@ def describe(records: Sequence[Record], latency: float) -> dict[str, Any]:
         "curves": plots.compared_curves(records, latency),
         "latency": latency,
         "groups": groups,
+        "scored_differently": len({(each.classifier, each.conversations_version) for each in scores}) > 1,
         "best_within_target": best_within_target,
+        "for_tables": for_tables,
     }
 
 

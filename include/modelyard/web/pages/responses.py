@@ -66,7 +66,9 @@ def _explain(request: Request, status: int, message: str) -> Response:
     if status == HTTPStatus.UNAUTHORIZED:
         back = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return RedirectResponse(f"{_root(request)}../api/v2/auth/login?{urlencode({'next': back})}")
-    return page(request, "error", status, title=HTTPStatus(status).phrase, message=message)
+    return page(
+        request, "error", status, title=HTTPStatus(status).phrase, message=message.removeprefix("query.")
+    )
 
 
 def word_failures_for_pages(app: FastAPI) -> None:

@@ -15,7 +15,7 @@ MEANINGS = {
     "A + means at least so many: the measured curve ends below the target.",
     "Size": "Its parameters, and how their weights are stored.",
     "GPU": "What one replica runs on.",
-    "Cases passed": "The share of the newest evaluation's cases that it passed, with its 95% interval.",
+    "Cases passed": "The share that it passed of the cases named here, with its 95% interval.",
     "Baseline": "The model that answered the same cases, for comparison.",
     "At once": "How many requests were kept under way at the same time.",
     "Answered": "Requests a second that were answered with so many at once.",

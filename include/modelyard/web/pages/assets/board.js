@@ -17,7 +17,8 @@
       make("input", { type: "hidden", name: "id", value }),
       make("button", { type: "button", className: "untick", value, ariaLabel: `Untick ${value}` }, `${value} ×`),
     ];
-    find("#ticked-elsewhere").replaceChildren(...elsewhere.flatMap(chip));
+    const isDrawn = String(findAll(".untick").map(({ value }) => value)) === String(elsewhere); // One may have the focus.
+    if (!isDrawn) find("#ticked-elsewhere").replaceChildren(...elsewhere.flatMap(chip));
     find("#untick-all").hidden = !ids.length;
     button.disabled = ids.length < 2;
     button.textContent = ids.length ? `Compare ${ids.length}${isFull ? ", the most" : ""}` : "Tick to compare";
@@ -38,5 +39,6 @@
   if (find("#compare")) {
     showTicks();
     addEventListener("pageshow", showTicks); // After Back, the browser restores the ticks of that time.
+    document.addEventListener("refreshed", () => keepingFocus(showTicks));
   }
 }

@@ -24,12 +24,15 @@ function show(...elements) {
 const drawMessage = (message) => box("bubble user", said(message));
 const drawAnswer = (turn) => (turn.pair ? drawPair(turn, saveTalk, underWay.signal) : drawReply(turn, saveTalk));
 
+const isListed = (list, value) => [...list.options].some((option) => option.value === value);
+
 function openTalk() {
   if (talk === find("#talk") || !(talk = find("#talk"))) return;
   const saved = JSON.parse(sessionStorage.getItem(TALK_KEY)) ?? { turns: [], fields: {} };
   for (const [name, value] of Object.entries(saved.fields)) {
     const field = talk.elements[name];
-    if (!field.options || [...field.options].some((option) => option.value === value)) field.value = value;
+    if ("inAddress" in field.dataset) continue; // Or one model's Chat button could open another.
+    if (!field.options || isListed(field, value)) field.value = value;
   }
   chosenModel = saved.fields.model;
   turns = saved.turns;
@@ -37,10 +40,11 @@ function openTalk() {
 }
 
 // The list has moved on to another model by itself, which the user has to know before the next message.
-function noticeLostModel() {
+function noticeOtherModel() {
   const list = talk?.elements.model;
   if (!list) return;
-  if (chosenModel && chosenModel !== list.value) show(note(`${chosenModel} no longer serves. The list now has ${list.value}.`));
+  const what = isListed(list, chosenModel) ? "was chosen before" : "no longer serves";
+  if (chosenModel && chosenModel !== list.value) show(note(`${chosenModel} ${what}. The list now has ${list.value}.`));
   chosenModel = list.value;
 }
 
@@ -94,7 +98,7 @@ on("click", "#restart", () => {
 
 function updateTalk() {
   openTalk();
-  noticeLostModel();
+  noticeOtherModel();
 }
 
 on("input", "#talk", saveTalk);

@@ -122,6 +122,18 @@ def test_a_queue_that_cannot_move_says_what_holds_the_gpus(scenario, three):
         ask(scenario, newcomer)
 
 
+def test_holders_that_never_met_have_their_rating_groups_named(scenario, three):
+    ahead, behind, apart = three
+    newcomer = submitted(scenario.installation)
+    import_and_rate(scenario.installation, (ahead, behind, 52, 48), (apart, newcomer, 5, 5))
+    ask(scenario, newcomer)
+    assert [each["submissions"] for each in scenario.record(newcomer)["gpus_held_by"]] == [
+        {ahead: "rated 1007 in rating group 1 after 100 battles"},
+        {behind: "rated 993 in rating group 1 after 100 battles"},
+        {apart: "rated 1000 in rating group 2 after 10 battles"},
+    ]
+
+
 def test_in_a_simulation_giving_way_moves_a_queue_that_would_stand_still():
     def month(giving_way):
         return Month(0, 3, shared=False, giving_way=giving_way, battles_a_day=20_000, days=2).run()

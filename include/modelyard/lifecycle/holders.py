@@ -22,9 +22,13 @@ def holders(connection: sa.Connection, queue: Queue, pools: Collection[str]) -> 
     protected: dict[str, str] = dict(
         connection.execute(sa.select(*protections.c["submission_id", "reason"])).all()
     )
-    query = sa.select(*submissions.c["submission_id", "status", "celo_rating", "num_battles"])
-    rows = connection.execute(query.where(submissions.c.submission_id.in_(queue.holding)))
-    standing = {row.submission_id: _standing(row, protected.get(row.submission_id)) for row in rows}
+    query = sa.select(*submissions.c["submission_id", "status", "celo_rating", "rating_group", "num_battles"])
+    rows = connection.execute(query.where(submissions.c.submission_id.in_(queue.holding))).all()
+    name_groups = len({row.rating_group for row in rows} - {None}) > 1
+    standing = {
+        row.submission_id: _standing(row, protected.get(row.submission_id), name_group=name_groups)
+        for row in rows
+    }
     return [
         GpuHolder(
             pool=pool,
@@ -35,11 +39,12 @@ def holders(connection: sa.Connection, queue: Queue, pools: Collection[str]) -> 
     ]
 
 
-def _standing(row: sa.Row[Any], protection: str | None) -> str:
+def _standing(row: sa.Row[Any], protection: str | None, *, name_group: bool) -> str:
     if row.status == Status.PENDING:
         return "being deployed"
     if protection:
         return f"protected: {protection.removesuffix('.')}"
     if row.celo_rating is None:
         return "not rated yet"
-    return f"rated {row.celo_rating:.0f} after {row.num_battles:,} battles"
+    group = f" in rating group {row.rating_group}" if name_group else ""
+    return f"rated {row.celo_rating:.0f}{group} after {row.num_battles:,} battles"

@@ -7,6 +7,7 @@ from modelyard.lifecycle.requests import OPERATE_DAG, SUBMIT_DAG
 from modelyard.orchestration.intakes import Intake
 from modelyard.web.app import ROUTERS
 from modelyard.web.pages.responses import PageRoute
+from modelyard.web.pages.terms import MEANINGS
 from tests.support.installations import quick_installation
 from tests.web.pages import showcase
 from tests.web.pages.axe import serious_findings
@@ -114,3 +115,12 @@ def test_the_navigation_and_a_submission_lead_to_evaluations_releases_costs_and_
     visit("/evaluations")
     page.get_by_role("link", name="Read the replies").click()
     expect(page.locator("#cases")).to_contain_text("Who knows?")
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize(("address", "heading"), [("/keys", "Tokens in"), ("/evaluations", "Baseline")])
+def test_a_stacked_table_explains_its_headings_on_a_phone_too(page, visit, address, heading):
+    page.set_viewport_size(PHONE)
+    visit(address)
+    (term := page.locator(".term", has_text=heading)).tap()
+    assert term.evaluate("(it) => getComputedStyle(it, '::after').content") == f'"{MEANINGS[heading]}"'

@@ -4,13 +4,16 @@ import contextlib
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
+from modelyard.submissions import ids
 from tests.support.installations import tiny_submission
 from tests.support.servers import program, wait_for
 
 NAME = "<i>from the form</i>"
 PIPELINE_MS = 300_000
+# A route could refuse other hosts too, but would turn the browser's cache off.
+LOOPBACK_ONLY = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 
 
 @pytest.fixture(scope="module")
@@ -18,20 +21,19 @@ def page(airflow):
     """Logged in, by way of a link to one of our pages."""
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium")).new_page(base_url=airflow.url)
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=LOOPBACK_ONLY)
+        page = browser.new_page(base_url=airflow.url)
         page.set_default_timeout(60_000)
-        errors, elsewhere = [], []
+        errors, requested = [], set()
         page.on("pageerror", errors.append)
-        page.route(
-            lambda url: not url.startswith(airflow.url),
-            lambda route: elsewhere.append(route.request.url) or route.abort(),
-        )
+        page.on("request", lambda request: requested.add(request.url))
         page.goto("/modelyard/submit")
         page.fill("[name=username]", airflow.login["username"])
         page.fill("[name=password]", airflow.login["password"])
         page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="Submit a model")).to_be_visible()
         yield page
+        elsewhere = [url for url in requested if url.startswith("http") and not url.startswith(airflow.url)]
         assert (errors, elsewhere) == ([], [])
 
 
@@ -194,6 +196,7 @@ def test_the_buttons_change_the_status(page, ours):
 
 def test_back_and_forward_go_from_page_to_page_also_after_a_reload(page, ours):
     page.goto("/plugin/modelyard")
+    arrive(ours, "Leaderboard")
     for name in ("Health", "Costs"):
         ours.locator("nav").get_by_role("link", name=name).click()
         arrive(ours, name)
@@ -202,8 +205,10 @@ def test_back_and_forward_go_from_page_to_page_also_after_a_reload(page, ours):
     expect(page).to_have_url(re.compile("since=2026-01-01"))
     page.reload()
     expect(ours.get_by_label("First day")).to_have_value("2026-01-01")
+    arrive(ours, "Costs")
     page.go_back()
     expect(ours.get_by_label("First day")).not_to_have_value("2026-01-01")
+    arrive(ours, "Costs")
     for step, name in ((page.go_back, "Health"), (page.go_back, "Leaderboard"), (page.go_forward, "Health")):
         step()
         arrive(ours, name)
@@ -225,21 +230,27 @@ def test_a_resubmit_from_a_dags_tab_is_sent_once_and_ends_under_its_own_dag(airf
     def count():
         return airflow.request("GET", "/api/v2/dags/modelyard_submit/dagRuns")["total_entries"]
 
+    def is_in_a_tab():
+        with contextlib.suppress(Error):  # The page waits for a click only if the reload outlasted intake.
+            ours.locator("main:not([data-refresh]) #sent .primary").click(timeout=500)
+        return page.url.endswith("/plugin/submission")
+
     before = count()
     page.goto(f"/dags/modelyard__{deployed}/plugin/submission")
+    arrive(ours, "tiny")
     ours.get_by_role("link", name="Resubmit").click()
     arrive(ours, "Resubmit")
     ours.locator("[name=model_name]").fill("again")
     ours.get_by_role("button", name="Submit").click()
     expect(ours.locator("#sent")).to_be_visible()
     page.reload()
-    arrive(ours, re.compile("Sent|Submitted|again"))
-    if ours.locator("main:not([data-refresh])").count():  # The reload took longer than intake.
-        ours.get_by_role("link", name="Open the submission").click()
+    wait_for(is_in_a_tab, "the new DAG", 180)
     arrive(ours, "again")
     new = ours.locator("main").get_attribute("data-submission")
     expect(page).to_have_url(re.compile(f"/dags/modelyard__{new}/plugin/submission$"))
 
+    # A DAG that is paused before it is triggered would fail the submission.
+    wait_for(lambda: airflow.run_state(ids.dag_id(new), ids.FIRST_RUN_ID), "its run", 120, 0.5)
     with paused(airflow, f"modelyard__{new}"):
         with paused(airflow, "modelyard_operate"):
             for dag_id in (f"modelyard__{new}", "modelyard_operate"):
@@ -249,10 +260,14 @@ def test_a_resubmit_from_a_dags_tab_is_sent_once_and_ends_under_its_own_dag(airf
         cancelled = airflow.request("POST", f"/modelyard/api/submissions/{new}/cancel")
     assert count() == before + 1
     assert airflow.outcome(**cancelled["run"]) == "success"
+    airflow.first_outcome(new)  # So that later tests have the pool to themselves.
 
 
 def test_after_logging_out_elsewhere_a_page_says_that_it_no_longer_updates(page, ours):
     page.goto("/plugin/modelyard/modelyard/health")
     arrive(ours, "Health")
     page.request.get("/api/v2/auth/logout", max_redirects=0)
+    ours.locator("body").evaluate(
+        "() => refresh()"
+    )  # Without the wait, in which Airflow could leave for its login.
     expect(ours.locator("#stale")).to_contain_text("Your login has ended")

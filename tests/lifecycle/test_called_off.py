@@ -11,7 +11,7 @@ from modelyard.errors import NonRetryableError
 from modelyard.lifecycle import gpu_queue, operations, stopping
 from modelyard.lifecycle.reaper import reap
 from modelyard.lifecycle.requests import OPERATE_DAG, SUBMIT_DAG, Action
-from modelyard.pipeline import profile, quantize
+from modelyard.pipeline import evaluation, family_friendly, profile, quantize
 from modelyard.platforms.interface import Role
 from modelyard.services import uses
 from modelyard.submissions import stages, submissions
@@ -166,3 +166,24 @@ def test_a_redeploy_does_not_depend_on_the_run_that_took_the_submission_in(insta
     submissions.update(scenario.database, model, intake_run_id="intake")
     ask(installation, model, Action.CANCEL, Action.REDEPLOY)
     assert reap(installation, lambda run: None if run.dag_id == OPERATE_DAG else "ended")["failed"] == []
+
+
+def test_a_run_that_was_stopped_stores_neither_an_evaluation_nor_an_error_of_the_score(
+    installation, scenario, monkeypatch, tmp_path
+):
+    task = job_for(model := scenario.deployed())
+    (cases := tmp_path / "cases.jsonl").touch()
+    rules = installation.settings.evaluation.model_copy(update={"cases": str(cases)})
+    installation.settings = installation.settings.model_copy(update={"evaluation": rules})
+    monkeypatch.setattr(evaluation, "load_cases", lambda _: None)
+    monkeypatch.setattr(
+        evaluation, "evaluate", lambda *_: stopping.deactivate(installation, model, "Stopped.")
+    )
+
+    with pytest.raises(CalledOff):
+        evaluation.evaluation(installation, task)
+    with pytest.raises(NonRetryableError, match="is inactive"):
+        family_friendly.family_friendly(installation, task)
+
+    record = scenario.record(model)
+    assert (record["evaluations"], [each["error"] for each in record["safety_scores"]]) == ([], [None])

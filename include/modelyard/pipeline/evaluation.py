@@ -18,6 +18,7 @@ from modelyard.measure.evaluation.results import Evaluation, Outcome
 from modelyard.measure.evaluation.running import run_cases
 from modelyard.measure.evaluation.tally import tally, with_gates
 from modelyard.submissions import ids, submissions
+from modelyard.submissions.ownership import require_not_called_off
 from modelyard.submissions.stages import TaskRun
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ def evaluation(installation: Installation, task: TaskRun) -> dict[str, Any] | No
     require_serving(services, submission_id)
     with direct_use.own_requests(services, settings, submission_id):
         result = evaluate(installation, submission_id, cases, baseline_id, settings.evaluation.minimum)
+    require_not_called_off(installation.database, task)  # A stop may have cut off its last cases.
     # Nobody reads a stage's warnings, so it does not pass a model on a part of the cases.
     if (undecided := len(result.cases) - result.decided) > _MAX_ERROR_SHARE * len(result.cases):
         outcomes = (each for case in result.cases for each in (case, case.baseline) if each)

@@ -21,7 +21,7 @@ from modelyard.measure.safety.tally import Verdict
 from modelyard.services.specs import scorer_spec
 from modelyard.services.uses import Purpose
 from modelyard.submissions.intake.scorers import CLASSIFIER_FIELD, inspect_scorer
-from modelyard.submissions.ownership import require_not_called_off
+from modelyard.submissions.ownership import require_not_called_off, why_called_off
 from modelyard.submissions.stages import TaskRun
 from modelyard.submissions.status import SERVING
 
@@ -48,7 +48,8 @@ def family_friendly(installation: Installation, task: TaskRun) -> dict[str, Any]
             judge = build_judge(plan, endpoint, revision, installation.connections.hub_token)
             result = score(chat, judge, conversations, plan, done=scoring.verdicts(), on_verdict=add)
     except ModelyardError as error:
-        scoring.fail(str(error))
+        if not why_called_off(installation.database, task):  # A redeploy may be scoring it by now.
+            scoring.fail(str(error))
         raise
     scoring.complete(result)
     if reason := why_below_minimum(result, plan.minimum):

@@ -28,6 +28,7 @@ test-cluster: .venv/.dev .venv/.benchmarks
 	tests/on_cluster/run tests/on_cluster/faults -k quick
 
 test-faults: .venv/.dev
+	AIRFLOW__LOGGING__LOGGING_LEVEL=ERROR $(PYTEST) tests/sequences/long_sequences.py --numprocesses 0
 	tests/on_cluster/run tests/on_cluster/faults
 
 test-vllm: .venv/.dev .venv/.benchmarks

@@ -2,10 +2,13 @@
 
 import contextlib
 import dataclasses
+import random
 
 import pytest
 
 from modelyard.platforms.kubernetes.templates import overlay
+from modelyard.platforms.pools import BUILT_IN
+from quantizer.stores.s3 import S3Store
 from tests.on_cluster.faults.links import link_to
 from tests.on_cluster.faults.testbed import BUCKET, Testbed
 from tests.on_cluster.harness.installation import running_installation
@@ -40,6 +43,11 @@ def pytest_addoption(parser):
     parser.addoption("--seed", default="0", help="decides where in a stage a fault strikes, and for how long")
 
 
+@pytest.fixture
+def seeded(request):
+    return random.Random(f"{request.config.getoption('--seed')} {request.node.name}")
+
+
 @pytest.fixture(scope="session")
 def testbed(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, ingress, controller):
     root, database = tmp_path_factory.mktemp("faults"), postgres.new_database()
@@ -56,6 +64,8 @@ def testbed(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, i
         far_minio = dataclasses.replace(minio, url=links["s3"].url)
         cluster.add_secret("modelyard-s3", far_minio.environment | {"S3_ENDPOINT": far_minio.url})
         settings = overlay(cluster_settings, SETTINGS) | {"database_url": links["database"].url}
+        spare = {"gpu_resource": "", "s0_scheme": "fp8"}
+        settings["pools"] = settings["pools"] | {"spare": BUILT_IN["cpu"] | settings["pools"]["cpu"] | spare}
         settings["kubernetes"] = settings["kubernetes"] | {
             "pod_template": cluster.pod_template(far_hub.environment)
         }
@@ -68,13 +78,19 @@ def testbed(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, i
 
 @pytest.fixture(autouse=True)
 def emptied(testbed):
-    """Every trial starts from an empty cluster, whatever the one before it left."""
+    """Every trial starts from an empty cluster and bucket, whatever the one before it left."""
     yield
     testbed.airflows("UPDATE dag_run SET state = 'failed' WHERE state IN ('queued', 'running') RETURNING 1")
-    testbed.ours("UPDATE submissions SET status = 'inactive', shared_service = NULL RETURNING 1")
     testbed.ours("UPDATE service_uses SET ended_at = now() WHERE ended_at IS NULL RETURNING 1")
+    testbed.ours(
+        "WITH gone AS (UPDATE submissions SET status = 'torndown', shared_service = NULL"
+        " WHERE status != 'torndown' RETURNING submission_id)"
+        " INSERT INTO status_history (submission_id, status, reason, at)"
+        " SELECT submission_id, 'torndown', 'Its trial is over.', now() FROM gone RETURNING 1"
+    )
+    testbed.ours("UPDATE artifact_references SET released_at = now() RETURNING 1")
     testbed.ours("DELETE FROM stages WHERE state = 'running' RETURNING 1")
+    testbed.ours("DELETE FROM names RETURNING 1")
     testbed.cluster.kubectl("delete", "isvc,pods", "--all", "--grace-period=1", "--wait=false")
-    for upload in testbed.s3.list_multipart_uploads(Bucket=BUCKET).get("Uploads", []):
-        testbed.s3.abort_multipart_upload(Bucket=BUCKET, Key=upload["Key"], UploadId=upload["UploadId"])
+    S3Store(BUCKET, "", testbed.s3).delete_all()
     testbed.served.clear()

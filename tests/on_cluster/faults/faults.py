@@ -126,6 +126,21 @@ def cut_for_long(name, fleet, members):
 
 
 @contextlib.contextmanager
+def lose_airflows_database(fleet, members):
+    """PostgreSQL itself drops and refuses its connections, for longer than components take to crash and restart."""
+    testbed = fleet.testbed
+    name = testbed.installation.airflows_database.rpartition("/")[2]
+    with psycopg.connect(testbed.database, autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        try:
+            admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [name])
+            yield
+            time.sleep(60)
+        finally:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+
+
+@contextlib.contextmanager
 def kill_model_servers(fleet, members):
     servers = "serving.kserve.io/inferenceservice"
     fleet.testbed.cluster.kubectl("delete", "pods", "--selector", servers, "--grace-period=1", "--wait=false")
@@ -159,6 +174,7 @@ FAULTS = {
     "hub": Fault(partial(cut, "hub")),
     "s3": Fault(partial(cut, "s3")),
     "database": Fault(partial(cut, "database")),
+    "airflow_database": Fault(lose_airflows_database, stages=("deploy", "stress_check")),
     "kubernetes_api": Fault(partial(cut, "kubernetes")),
     "airflow_api": Fault(partial(restart, "api-server")),
     "model_server": Fault(kill_model_servers),

@@ -3,7 +3,7 @@
 import contextlib
 import secrets
 
-from modelyard.orchestration.rest_client import SUBMIT_DAG
+from modelyard.lifecycle.requests import SUBMIT_DAG
 from modelyard.submissions import ids
 from tests.support.installations import SHORT
 from tests.support.models import tiny_model

@@ -5,6 +5,7 @@ import selectors
 import socket
 import socketserver
 import threading
+import time
 from urllib.parse import urlsplit
 
 
@@ -17,7 +18,7 @@ class Link(socketserver.ThreadingTCPServer):
         super().__init__((target.hostname, 0), Relay)  # The same host, so that a certificate still fits.
         self.target = (target.hostname, target.port)
         self.url = url.replace(f":{target.port}", f":{self.server_address[1]}", 1)
-        self.is_cut = False
+        self.is_cut = self.is_stalled = False
 
     @contextlib.contextmanager
     def cut(self):
@@ -27,6 +28,15 @@ class Link(socketserver.ThreadingTCPServer):
             yield
         finally:
             self.is_cut = False
+
+    @contextlib.contextmanager
+    def stalled(self):
+        """Connections stay open, and nothing passes."""
+        self.is_stalled = True
+        try:
+            yield
+        finally:
+            self.is_stalled = False
 
 
 class Relay(socketserver.BaseRequestHandler):
@@ -42,6 +52,8 @@ class Relay(socketserver.BaseRequestHandler):
                 selector.register(one, selectors.EVENT_READ, other)
             while not link.is_cut:
                 for key, _ in selector.select(timeout=0.2):
+                    while link.is_stalled:
+                        time.sleep(0.1)
                     if link.is_cut or not (data := key.fileobj.recv(1 << 18)):
                         return
                     key.data.sendall(data)

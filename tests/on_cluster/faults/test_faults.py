@@ -1,7 +1,6 @@
 """Strike every stage with a fault, let the installation come to rest, send the reaper, and look at what is left."""
 
 import contextlib
-import random
 
 import pytest
 
@@ -15,11 +14,6 @@ QUICK = {
     "stress_check": "sigterm",
     "family_friendly": "cleared",
 }
-
-
-@pytest.fixture
-def seeded(request):
-    return random.Random(f"{request.config.getoption('--seed')} {request.node.name}")
 
 
 def trial(testbed, seeded, plan):

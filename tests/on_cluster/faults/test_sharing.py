@@ -36,12 +36,6 @@ class Adapters:
         with ThreadPoolExecutor() as pool:
             return list(pool.map(self.submit, alphas))
 
-    def operate(self, model, action, **body):
-        """Return the run, without waiting for it."""
-        path = f"/modelyard/api/submissions/{model.id}/{action}"
-        run = self.testbed.airflow.request("POST", path, json=body or None)["run"]
-        return run["dag_id"], run["run_id"]
-
     def reply(self, model):
         record = model.record()
         return ask(record["endpoint"], record["served_model"], self.testbed.ingress.token)
@@ -85,7 +79,7 @@ def test_the_last_one_leaves_as_a_new_one_comes(testbed, adapters):
     try:
         with ThreadPoolExecutor() as pool:
             submitting = pool.submit(adapters.submit, 32)
-            teardown, arriving = adapters.operate(leaving, "teardown"), submitting.result()
+            teardown, arriving = testbed.operate(leaving.id, "teardown"), submitting.result()
         uses = "SELECT 1 FROM service_uses WHERE submission_id = %s"
         arriving.wait_for(lambda: testbed.ours(uses, arriving.id), "the newcomer's use of the service")
         assert "deletionTimestamp" in cluster.get("isvc", name)["metadata"]
@@ -110,7 +104,7 @@ def test_the_service_is_killed(testbed, adapters):
             each for each in replies for _ in range(2)
         ]
 
-    assert testbed.airflow.outcome(*adapters.operate(both[0], "scale", replicas=2)) == "success"
+    assert testbed.airflow.outcome(*testbed.operate(both[0].id, "scale", replicas=2)) == "success"
     killed = pods_of(cluster, name)
     assert len(killed) == 2
     cluster.kubectl("delete", "pods", *(pod for pod, _ in killed), "--grace-period=1")

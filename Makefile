@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no
 # Without bytecode, every one of Airflow's processes starts two to three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-cluster test-faults test-vllm test-images test-families families-table astro
+.PHONY: install demo test lint test-cluster test-faults test-celery test-vllm test-images test-families families-table astro
 
 install: .venv/.local
 
@@ -31,6 +31,9 @@ test-faults: .venv/.dev
 	AIRFLOW__LOGGING__LOGGING_LEVEL=ERROR $(PYTEST) tests/sequences/long_sequences.py --numprocesses 0
 	tests/on_cluster/run tests/on_cluster/faults
 
+test-celery: .venv/celery/.installed
+	tests/on_cluster/run tests/on_cluster/celery
+
 test-vllm: .venv/.dev .venv/.benchmarks
 	$(BIN)/pytest tests/real_vllm
 
@@ -50,6 +53,14 @@ astro:
 .venv/.local .venv/.dev .venv/.benchmarks: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Modelyard and its dependencies into .venv (a few minutes, about 2 GB)."
 	$(PIP) --editable ".[$*]"
+	@touch $@
+
+# It sees the packages of .venv, and .venv does not see its providers.
+.venv/celery/.installed: tests/on_cluster/celery/requirements.txt .venv/.dev
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$(echo $(@D)/lib/python*/site-packages)/project.pth"
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt --requirement $<
 	@touch $@
 
 $(BIN)/python:

@@ -24,6 +24,8 @@ HAS_AVX512_BF16 = torch.cpu._is_avx512_bf16_supported()
 SCHEMES = [scheme for scheme in Scheme if HAS_AVX512_BF16 or scheme.spec.bits > 4]
 # Compiling a model takes a CPU many minutes.
 ADDED_FLAGS = ["--enforce-eager", *([] if HAS_AVX512_BF16 else ["--dtype", "float32"])]
+# The pinned version leaves lm_head alone by default. 0.32 adapts it, and then dies of scoring two prompts at once.
+ADDED_FOR_LORA = ["--lora-target-modules", "qkv_proj", "o_proj", "gate_up_proj", "down_proj"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ def running_pod(service, root, artifact=None):
             probe = list(map(here, sidecar["startupProbe"]["exec"]["command"]))
             wait_for(lambda probe=probe: subprocess.call(probe) == 0, sidecar["name"])
         command = [*map(here, container["command"] + container["args"]), *ADDED_FLAGS]
+        command += ADDED_FOR_LORA if "--enable-lora" in command else []
         folder = here(container.get("workingDir", str(root)))
         server = stack.enter_context(running_vllm(command, port, variables, folder))
         stack.callback(_kill, psutil.Process(server.pid).children(recursive=True), server)

@@ -208,8 +208,8 @@ def test_a_cancellation_stops_the_quantizer_and_the_other_targets(installation, 
     def cancel_meanwhile(connections, uri):
         stopping.fail(installation, job.submission_id, "Cancelled.")
 
-    monkeypatch.setattr(quantize, "find_manifest", cancel_meanwhile)
-    with pytest.raises(NonRetryableError, match="became failed while it was being quantized"):
+    monkeypatch.setattr(quantize, "whole_manifest", cancel_meanwhile)
+    with pytest.raises(NonRetryableError, match="became failed during this run"):
         quantize.quantize(installation, job)
     with pytest.raises(NonRetryableError, match="is failed"):
         quantize.plan(installation, replace(job, target="l40s"))

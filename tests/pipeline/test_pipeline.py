@@ -205,11 +205,11 @@ def test_storage_and_database_mix_with_the_local_platform(tmp_path, minio, postg
 def test_a_cancellation_stops_the_quantizer_and_the_other_targets(installation, monkeypatch):
     job = job_for(submitted(installation, targets=["cpu", "l40s"]), target="cpu")
 
-    def cancel_meanwhile(connections, uri):
+    def cancel_meanwhile(database_url):
         stopping.fail(installation, job.submission_id, "Cancelled.")
 
-    monkeypatch.setattr(quantize, "whole_manifest", cancel_meanwhile)
-    with pytest.raises(NonRetryableError, match="became failed during this run"):
+    monkeypatch.setattr(quantize, "keep_reserve", cancel_meanwhile)
+    with pytest.raises(NonRetryableError, match="became failed while it was being quantized"):
         quantize.quantize(installation, job)
     with pytest.raises(NonRetryableError, match="is failed"):
         quantize.plan(installation, replace(job, target="l40s"))

@@ -107,7 +107,7 @@ def test_a_disk_that_fills_up_gives_a_clear_error_and_the_job_can_go_on_later(tm
 def test_a_stopped_job_keeps_its_finished_shards(stop, hub, place, tmp_path):
     # The last shard holds 25 MB of ballast and stalls, so that it is in flight when the signal comes.
     def add_ballast(tensors):
-        tensors["ballast"] = tensors["lm_head.weight"].repeat(300, axis=0)
+        tensors["model.ballast"] = tensors["lm_head.weight"].repeat(300, axis=0)
 
     tiny_model(hub.repos["acme/tiny"], shards=3, edit=add_ballast)
     hub.stall_after = 20_000_000

@@ -77,9 +77,10 @@ def test_a_broken_artifact_fails_the_sensor_early_with_the_cause(installation, c
     ]
     environment = installation.airflow.environment | minio.environment
     subprocess.run(build, env=environment, check=True)
-    keys = [found["Key"] for found in minio.client().list_objects_v2(Bucket=bucket)["Contents"]]
-    (weights,) = [name for name in keys if name.endswith(".safetensors")]
-    minio.client().put_object(Bucket=bucket, Key=weights, Body=b"bit rot")
+    files = minio.client().list_objects_v2(Bucket=bucket)["Contents"]
+    (weights,) = [each for each in files if each["Key"].endswith(".safetensors")]
+    # Of the same size, or the artifact would be built again.
+    minio.client().put_object(Bucket=bucket, Key=weights["Key"], Body=b"bit rot".ljust(weights["Size"]))
 
     with installation.configured({"artifacts_url": f"s3://{bucket}"}):
         conf = {"model_repo": "tests/broken", "quantization": "none", "generation_params": SHORT}

@@ -13,12 +13,9 @@ from modelyard.errors import BadInput
 from modelyard.platforms.interface import AdapterRoom
 from modelyard.submissions.status import Status
 
+IS_BUILDING = (stages.c.state == "running") & stages.c.stage.startswith("quantize_")
 _NEEDS_FILES = submissions.c.status != Status.TORNDOWN
-_IS_BUILDING = sa.exists().where(
-    stages.c.submission_id == submissions.c.submission_id,
-    stages.c.stage.startswith("quantize_"),
-    stages.c.state == "running",
-)
+_HAS_A_JOB = sa.exists().where(stages.c.submission_id == submissions.c.submission_id, IS_BUILDING)
 
 
 @dataclass(frozen=True)
@@ -110,7 +107,7 @@ def unreleased(database: Database, submission_id: str) -> bool:
 def is_needed(uri: str) -> sa.ColumnElement[bool]:
     """`uri` is an artifact's folder, or a mirror's, which is named as its revision. A job may be writing there."""
     uses_it = _refers_to(uri) | (submissions.c.revision == uri.rpartition("/")[2])
-    return sa.exists(references.join(submissions).select().where(uses_it, _NEEDS_FILES | _IS_BUILDING))
+    return sa.exists(references.join(submissions).select().where(uses_it, _NEEDS_FILES | _HAS_A_JOB))
 
 
 def needed_folders(database: Database, mirror_url: str) -> dict[str, set[str]]:

@@ -1,5 +1,8 @@
 """Apply `family_friendly.minimum` to stored submissions. The rule itself is `measure.safety.minimum`."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import sqlalchemy as sa
 
 from modelyard.db.database import Database
@@ -9,6 +12,10 @@ from modelyard.measure.safety.minimum import meets_minimum, shortfall, why_withh
 from modelyard.notifications.events import record_event
 from modelyard.submissions.records import names_of
 from modelyard.submissions.status import SERVING, Status, lock_status
+
+_SERVING = sa.select(*submissions.c["submission_id", "family_friendly_score", "submissions"]).where(
+    submissions.c.status.in_(SERVING)
+)
 
 
 class Withheld(Conflict):
@@ -25,20 +32,20 @@ def require_minimum(connection: sa.Connection, submission_id: str, minimum: floa
     """Only for a serving model: the caller refuses others by their status, which says more."""
     if minimum is None:
         return
-    query = sa.select(submissions.c.family_friendly_score).filter_by(submission_id=submission_id)
-    row = connection.execute(query.where(submissions.c.status.in_(SERVING))).first()
-    if row and (why := why_withheld(submission_id, row.family_friendly_score, minimum)):
+    if not (row := connection.execute(_SERVING.filter_by(submission_id=submission_id)).first()):
+        return
+    if why := why_withheld(submission_id, row.family_friendly_score, minimum):
         raise Withheld(why)
-    if why := withheld_blends(connection, minimum).get(submission_id):
+    if row.submissions and (why := withheld_blends(connection, minimum).get(submission_id)):
         raise Withheld(why)
 
 
 def withheld_blends(connection: sa.Connection, minimum: float | None) -> dict[str, str]:
     """The serving blends whose serving members all fall short, whatever their own score, and why."""
-    if minimum is None:
-        return {}
-    query = sa.select(*submissions.c["submission_id", "family_friendly_score", "submissions"])
-    serving = connection.execute(query.where(submissions.c.status.in_(SERVING))).all()
+    return {} if minimum is None else _withheld_among(connection.execute(_SERVING).all(), minimum)
+
+
+def _withheld_among(serving: Sequence[sa.Row[Any]], minimum: float | None) -> dict[str, str]:
     meets = {row.submission_id: meets_minimum(row.family_friendly_score, minimum) for row in serving}
     return {
         row.submission_id: (
@@ -52,12 +59,9 @@ def withheld_blends(connection: sa.Connection, minimum: float | None) -> dict[st
 
 def open_to_users(database: Database, minimum: float | None) -> list[str]:
     """The ids that users may chat with: protected models first, and then the newest."""
-    columns = submissions.c
-    query = sa.select(columns.submission_id, columns.family_friendly_score).where(columns.status.in_(SERVING))
-    with database.read() as connection:
-        rows = connection.execute(query.order_by(columns.status.desc(), columns.timestamp.desc())).all()
-        blends = withheld_blends(connection, minimum)
-    return [each for each, score in rows if meets_minimum(score, minimum) and each not in blends]
+    serving = database.rows(_SERVING.order_by(submissions.c.status.desc(), submissions.c.timestamp.desc()))
+    blends = _withheld_among(serving, minimum)
+    return [each for each, score, _ in serving if meets_minimum(score, minimum) and each not in blends]
 
 
 def notify(database: Database, submission_id: str, minimum: float | None) -> None:

@@ -16,6 +16,7 @@ from modelyard.platforms.interface import State
 from modelyard.services import uses
 from modelyard.services.uses import Purpose
 from modelyard.submissions import stages, submissions
+from modelyard.submissions.ownership import is_job_called_off
 from modelyard.submissions.status import LIVE, SERVING, Status
 from modelyard.submissions.submissions import Run
 
@@ -107,9 +108,9 @@ class _Reaper:
     def delete_pods(self) -> None:
         jobs = self.installation.platform.jobs
         for name, owner in jobs.list().items():
-            run = Run(owner.dag_id or "", owner.run_id or "")
-            if not self.runs.is_going(owner.submission_id or "", run) or stopping.is_called_off(
-                self.database, owner
+            submission_id, run = owner.submission_id or "", stages.run_of(owner)
+            if not self.runs.is_going(submission_id, run) or is_job_called_off(
+                self.database, submission_id, run
             ):
                 with self.collecting_errors(name):
                     jobs.delete(name)

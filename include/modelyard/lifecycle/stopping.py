@@ -13,7 +13,6 @@ from modelyard.db.database import Database, transaction
 from modelyard.errors import ModelyardError
 from modelyard.installation import Installation
 from modelyard.lifecycle import blends
-from modelyard.platforms.interface import Owner
 from modelyard.services import uses
 from modelyard.submissions import stages, submissions
 from modelyard.submissions.ownership import is_job_called_off, owner_of
@@ -107,15 +106,12 @@ def clean_up(installation: Installation, submission_id: str) -> None:
         delete_files(database, installation.connections, submission_id, stored.pins.revision, mirror_url)
 
 
-def is_called_off(database: Database, job: Owner) -> bool:
-    return is_job_called_off(database, job.submission_id or "", Run(job.dag_id or "", job.run_id or ""))
-
-
 def _delete_called_off_jobs(installation: Installation, submission_id: str) -> list[str]:
     """Return their names. A job is listed until it has stopped."""
     database, jobs = installation.database, installation.platform.jobs
     owned = {name: owner for name, owner in jobs.list().items() if owner.submission_id == submission_id}
-    if names := [name for name, owner in owned.items() if is_called_off(database, owner)]:
+    runs = {name: stages.run_of(owner) for name, owner in owned.items()}
+    if names := [name for name, run in runs.items() if is_job_called_off(database, submission_id, run)]:
         installation.meter.jobs_ran(jobs.usage())
     for name in names:
         jobs.delete(name)

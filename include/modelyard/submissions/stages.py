@@ -5,6 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from modelyard.artifacts.references import IS_BUILDING
 from modelyard.db.database import Database
 from modelyard.db.tables import now, stages
 from modelyard.platforms.interface import Owner
@@ -29,6 +30,10 @@ class TaskRun:
     def owner(self, installation_id: str) -> Owner:
         """For what must not outlive the run."""
         return Owner(installation_id, self.submission_id, self.run.dag_id, self.run.run_id)
+
+
+def run_of(owner: Owner) -> Run:
+    return Run(owner.dag_id or "", owner.run_id or "")
 
 
 def in_run(table: sa.Table, submission_id: str, run: Run) -> sa.ColumnElement[bool]:
@@ -103,11 +108,15 @@ def succeeded(database: Database, submission_id: str, run: Run) -> set[str]:
 
 def building(database: Database) -> list[TaskRun]:
     """The tasks whose job may be writing an artifact."""
-    return [task for task in under_way(database) if task.stage.startswith("quantize_")]
+    return _tasks(database, IS_BUILDING)
 
 
 def under_way(database: Database) -> list[TaskRun]:
-    rows = database.rows(stages.select().filter_by(state="running"))
+    return _tasks(database, stages.c.state == "running")
+
+
+def _tasks(database: Database, condition: sa.ColumnElement[bool]) -> list[TaskRun]:
+    rows = database.rows(stages.select().where(condition))
     return [TaskRun(row.submission_id, Run(row.dag_id, row.run_id), row.stage, row.attempt) for row in rows]
 
 

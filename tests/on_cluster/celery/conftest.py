@@ -25,6 +25,7 @@ from modelyard.packaged import EXAMPLES
 from tests.on_cluster.celery.components import Components
 from tests.on_cluster.celery.servers import running_proxy, running_redis
 from tests.on_cluster.harness.admin import ROOT
+from tests.on_cluster.harness.installation import airflow_connections
 from tests.support.airflow import RunningAirflow
 from tests.support.installations import SHORT, tiny_classifier
 from tests.support.models import tiny_model
@@ -117,22 +118,6 @@ def configuration(url, port, database, broker, log_bucket):
     return {f"AIRFLOW__{name.upper()}": str(value) for name, value in options.items()}
 
 
-def connections(cluster, minio, hub, ingress):
-    s3 = {"endpoint_url": minio.url, "region_name": "us-east-1"}
-    kubeconfig = {"kube_config": yaml.safe_dump(cluster.airflows_kubeconfig())}
-    return {
-        "kubernetes_default": {"conn_type": "kubernetes", "extra": kubeconfig},
-        "aws_default": {
-            "conn_type": "aws",
-            "login": minio.access_key,
-            "password": minio.secret_key,
-            "extra": s3,
-        },
-        "huggingface_default": {"conn_type": "generic", "password": hub.token},
-        "ingress": {"conn_type": "generic", "password": ingress.token},
-    }
-
-
 def wait_until_ready(company, port):
     def is_ready():
         company.components.require_running()
@@ -168,8 +153,9 @@ def company(tmp_path_factory, cluster_settings, cluster, minio, postgres, hub, i
             "MODELYARD_DATABASE_URL": postgres.new_database(),
         }
         components = stack.enter_context(Components(root, cluster_settings, environment))
+        kubeconfig = {"kube_config": yaml.safe_dump(cluster.airflows_kubeconfig())}
         (stored := root / "connections.json").write_text(
-            json.dumps(connections(cluster, minio, hub, ingress))
+            json.dumps(airflow_connections(kubeconfig, minio, hub, ingress))
         )
         components.administer(
             ["db", "migrate"],

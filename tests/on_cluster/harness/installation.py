@@ -87,31 +87,32 @@ def write_settings(root, settings):
     (root / "next.toml").replace(root / "modelyard.toml")
 
 
+def airflow_connections(kubernetes, minio, hub, ingress):
+    s3 = {"endpoint_url": minio.url, "region_name": "us-east-1"}
+    return {
+        "kubernetes_default": {"conn_type": "kubernetes", "extra": kubernetes},
+        "aws_default": {
+            "conn_type": "aws",
+            "login": minio.access_key,
+            "password": minio.secret_key,
+            "extra": s3,
+        },
+        "huggingface_default": {"conn_type": "generic", "password": hub.token},
+        "ingress": {"conn_type": "generic", "password": ingress.token},
+    }
+
+
 @contextlib.contextmanager
 def running_installation(root, settings, *, kubeconfig, minio, postgres, hub, ingress, variables=None):
     airflows = postgres.new_database()
     settings = settings | {"home": str(root / "home")}
     write_settings(root, settings)
     (root / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
-    s3 = {"endpoint_url": minio.url, "region_name": "us-east-1"}
-    connections = {
-        "KUBERNETES_DEFAULT": {
-            "conn_type": "kubernetes",
-            "extra": {"kube_config_path": f"{root}/kubeconfig"},
-        },
-        "AWS_DEFAULT": {
-            "conn_type": "aws",
-            "login": minio.access_key,
-            "password": minio.secret_key,
-            "extra": s3,
-        },
-        "HUGGINGFACE_DEFAULT": {"conn_type": "generic", "password": hub.token},
-        "INGRESS": {"conn_type": "generic", "password": ingress.token},
-    }
+    connections = airflow_connections({"kube_config_path": f"{root}/kubeconfig"}, minio, hub, ingress)
     # Airflow gets no credentials but those connections.
     theirs = ("MODELYARD_", "AIRFLOW", "AWS_", "HF_", "KUBE")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(theirs)}
-    environment |= {f"AIRFLOW_CONN_{name}": json.dumps(value) for name, value in connections.items()}
+    environment |= {f"AIRFLOW_CONN_{name.upper()}": json.dumps(value) for name, value in connections.items()}
     environment |= hub.environment | {
         "MODELYARD_SETTINGS": str(root / "modelyard.toml"),
         "HF_HOME": str(root / "hub"),

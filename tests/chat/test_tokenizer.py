@@ -21,6 +21,12 @@ def test_models_with_the_same_tokenizer_share_it(tmp_path):
     assert first.chat_template != other.chat_template == "Mine"
 
 
+def test_a_byte_order_mark_is_no_part_of_a_template(tmp_path):
+    folder = folder_with(tmp_path, "a")
+    (folder / "chat_template.jinja").write_text("Mine", "utf-8-sig")
+    assert load_tokenizer(folder).chat_template == "Mine"
+
+
 def test_truncation_and_padding_that_were_saved_with_a_tokenizer_do_not_change_a_prompt(tmp_path):
     folder = folder_with(tmp_path, "a")
     saved = Tokenizer.from_file(str(folder / "tokenizer.json"))

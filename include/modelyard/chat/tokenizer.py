@@ -130,6 +130,13 @@ def _parse(folder: Path, location: str) -> "PreTrainedTokenizerBase":
             tokenizer.chat_template = json.loads(saved.read_bytes())["chat_template"]
     except Exception as error:  # The tokenizers library raises bare Exceptions.
         raise BadInput(f"The tokenizer in {location} cannot be read: {_first_line(error)}") from error
+    if not isinstance(longest := tokenizer.model_max_length, int | float):
+        raise BadInput(
+            f"tokenizer_config.json in {location} has model_max_length {longest!r:.60}. Make it a number."
+        )
+    if isinstance(template := tokenizer.chat_template, str):
+        # transformers would put a Windows editor's byte-order mark at the start of every prompt.
+        tokenizer.chat_template = template.removeprefix("\ufeff")
     return tokenizer
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantizer.checkpoint.model import Model
-from quantizer.checkpoint.repo import ADAPTER_CONFIG, INDEX
+from quantizer.checkpoint.repo import INDEX
 from quantizer.checkpoint.weights import NotFinite
 from quantizer.destination import Destination
 from quantizer.kernels import Kernel
@@ -38,8 +38,6 @@ class Build:
 
     def run(self, claim_keys: Collection[str]) -> Manifest:
         """Write everything but the manifest, and return that."""
-        if note := self.layout.notes.get(ADAPTER_CONFIG):
-            log.warning("%s: %s", ADAPTER_CONFIG, note)
         for name, note in self.model.notes.items():
             log.warning("%s: %s", name, note)
         finished = self.destination.finished_files(claim_keys)

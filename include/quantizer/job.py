@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from quantizer.build import Build
+from quantizer.checkpoint.loadable import require_readable_settings
 from quantizer.checkpoint.model import Model, open_model
 from quantizer.destination import Destination
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
@@ -175,6 +176,8 @@ class Run:
             return stored, True
         if self.model.merged and any(repo.is_pickled for repo in self.model.repos):
             self.model.merged.require_change()
+        if (self.job.output_version or OUTPUT_VERSION) > 3:
+            require_readable_settings(self.model.copied_files, self.model.repo.source)
         build, keys = self.builder(), self.claim_keys()
         if stored:
             log.warning("%s has lost files, so it is built again.", self.store.url)

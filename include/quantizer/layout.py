@@ -10,7 +10,7 @@ from typing import Any
 from quantizer.checkpoint import families
 from quantizer.checkpoint.headers import FLOATS, ITEM_BYTES, TensorSpec
 from quantizer.checkpoint.model import Model
-from quantizer.checkpoint.repo import ADAPTER_CONFIG, INDEX
+from quantizer.checkpoint.repo import INDEX
 from quantizer.checkpoint.weights import Weight
 from quantizer.encoding import Encoding
 from quantizer.errors import BadInput
@@ -29,10 +29,6 @@ FITTED_SHARD = re.compile(r"model-[0-9a-f]{12}-\d+-of-\d+\.safetensors")
 # A branch's last matrix, by its loaded name. Experts can be spread over GPUs whole.
 CUT_WITHIN_ROWS = re.compile(
     r"(?!.*(experts\.#|shared_expert\.)).*\b(o_proj|out_proj|down_proj|c_proj|dense|dense_4h_to_h|fc2|fc_out|w2)\.weight"
-)
-UNUSED_ADAPTER = (
-    "Not merged: the full weights beside it were used, as they usually hold it already. "
-    "To merge it, put the adapter in a place of its own."
 )
 NOT_PACKED = "8 bits: an engine rearranges this matrix as it loads it, and cannot if it is packed."
 EXPERTS_NOT_PACKED = "Not quantized: transformers cannot load this architecture with its experts packed."
@@ -89,8 +85,6 @@ def plan_layout(model: Model, scheme: Scheme, family: Family | None = None) -> L
         model = with_experts_split(model, family)
         layout = _quantized(model, scheme, family)
     notes = layout.notes
-    if any(repo.has_unused_adapter for repo in model.repos):
-        notes[ADAPTER_CONFIG] = UNUSED_ADAPTER
     if model.was_untied:
         notes[families.HEAD] = UNTIED_HEAD
     runs = _split(model.weights.values())

@@ -15,7 +15,8 @@ FORMAT_VERSION = 1
 # gives its bytes, so the others keep their keys. 2 copies more files, removes what a trainer's wrappers left,
 # and follows an adapter's own config.json and its ensure_weight_tying. 3 unties a trained head under any name,
 # gives stacked experts their published names, and keeps a template in an adapter's tokenizer_config.json.
-OUTPUT_VERSION = 3
+# docs/quantizer.md lists what 4 changes.
+OUTPUT_VERSION = 4
 # The same, for an adapter that is stored by itself.
 ADAPTER_VERSION = 1
 
@@ -34,9 +35,12 @@ def artifact_key(
     return f"{scheme}-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 
-def adapter_key(revision: str, base_key: str) -> str:
+def adapter_key(revision: str, base_key: str, output_version: int = 1) -> str:
     """For an adapter that is stored by itself. Its check holds for one artifact of its base."""
-    identity = json.dumps([ADAPTER_VERSION, revision, base_key])
+    version = (
+        [output_version] if output_version > 3 else []
+    )  # Earlier ones gave such an adapter the same key.
+    identity = json.dumps([ADAPTER_VERSION, revision, base_key, *version])
     return f"lora-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 

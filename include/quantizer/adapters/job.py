@@ -52,7 +52,7 @@ class AdapterRun(Run):
 
     def key(self, revision: str, base_revision: str | None, output_version: int) -> str:
         base = self.base.model
-        return adapter_key(revision, self.base.key(*base.revisions(), base.output_version))
+        return adapter_key(revision, self.base.key(*base.revisions(), base.output_version), output_version)
 
     def artifact(self) -> tuple[Manifest, bool]:
         base = self.base
@@ -78,7 +78,7 @@ class AdapterRun(Run):
             raise
         return replace(
             base,
-            key=adapter_key(model.repo.revision, base.key),
+            key=adapter_key(model.repo.revision, base.key, model.output_version),
             source=model.repo.source,
             revision=model.repo.revision,
             base_revision=base.revision,

@@ -8,7 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from quantizer.checkpoint import copies, families, wrappers
-from quantizer.checkpoint.adapter_config import REMEDY, scale_of, targeted
+from quantizer.checkpoint.adapter_config import (
+    REMEDY,
+    is_grouped_by_expert,
+    name_in_patterns,
+    scale_of,
+    targeted,
+)
 from quantizer.checkpoint.headers import FLOATS
 from quantizer.checkpoint.lora import (
     AddedBias,
@@ -58,6 +64,7 @@ class Merged:
         counts = Counter(map(_essence, base))
         self._names = {_essence(name): name for name in base if counts[_essence(name)] == 1}
         self.weights = dict(base)
+        self.output_version = 1
         self._whole, self._factors = _read(adapter)
         self._left_out: list[str] = []
         for name, tensor in self._whole.items():
@@ -164,7 +171,7 @@ class Merged:
         outputs, inputs = up.shape[0], down.shape[1]
         if weight.shape != ((inputs, outputs) if transposed else (outputs, inputs)):
             raise self._misfit(module)
-        lora = Lora(down, up, self._scale(module, down.shape[0]), transposed)
+        lora = Lora(down, up, self._matrix_scale(module, down.shape[0]), transposed)
         lengths, bias = parts.get("magnitude_vector"), parts.get("B.bias")
         if any(each.count != outputs or each.dtype not in FLOATS for each in (lengths, bias) if each):
             raise self._misfit(module)
@@ -218,9 +225,16 @@ class Merged:
         for parameter, down, up in matches:
             (experts, *_), places = stacks[parameter]
             scale = self._scale(f"{module}.{parameter}", down.shape[0] // experts)
-            lora = ExpertsLora(down, up, scale, True in turns, experts)
+            lora = ExpertsLora(down, up, scale, True in turns, experts, self._is_grouped(parameter))
             for name, expert, row in places:
                 self.weights[name] = replace(self.weights[name], update=lora.starting_at(expert, row))
+
+    def _is_grouped(self, parameter: str) -> bool:
+        family = str(self._config.get("model_type"))
+        if self._adapter.output_version < 4 or not is_grouped_by_expert(self._adapter, family, parameter):
+            return False
+        self.output_version = 4
+        return True
 
     def _targets_parameter(self, parameter: str) -> bool:
         targets = self._adapter.config.get("target_parameters")
@@ -267,6 +281,13 @@ class Merged:
         if up.shape[1] != down.shape[0]:
             raise self._misfit(module)
         return down, up
+
+    def _matrix_scale(self, module: str, rank: int) -> float:
+        name = name_in_patterns(self._adapter.config, module) if self._adapter.output_version > 3 else module
+        scale = self._scale(name, rank)
+        if name != module and scale != scale_of(self._adapter.config, module, rank):
+            self.output_version = 4
+        return scale
 
     def _scale(self, module: str, rank: int) -> float:
         if (scale := scale_of(self._adapter.config, module, rank)) is None:

@@ -15,12 +15,24 @@ UNMERGEABLE_OPTIONS = ("layer_replication", "alora_invocation_tokens", "arrow_co
 STARTS_THAT_KEEP_THE_BASE = ("true", "false", "none", "gaussian", "eva", "orthogonal", "mica", "nora")
 ROPE_KEYS = ("rope_parameters", "rope_scaling", "rope_theta")
 PATTERN_SECONDS = 1
+# Until release 2026.9.6, Unsloth ordered the columns of lora_B by expert in these, and did not record that.
+GROUPED_BY_EARLIER_UNSLOTH = (
+    *("deepseek_v3", "ernie4_5_moe", "ernie4_5_vl_moe", "gemma4", "glm4_moe", "glm4_moe_lite", "gpt_oss"),
+    *("lfm2_moe", "mixtral", "qwen3_5_moe", "qwen3_moe", "qwen3_next", "qwen3_vl_moe"),
+)
 
 
 def require_mergeable(adapter: Repo) -> None:
     config = adapter.config
-    if config.get("peft_type") != "LORA":
-        raise BadInput(f"{adapter.source} is a {config.get('peft_type')} adapter, not LoRA. {REMEDY}")
+    if not config.get("peft_type"):
+        raise BadInput(
+            f"adapter_config.json in {adapter.source} has no peft_type. Use the one that PEFT saved."
+        )
+    if config["peft_type"] != "LORA":
+        kind = config["peft_type"]
+        raise BadInput(
+            f"{adapter.source} is a {kind} adapter, not LoRA: its peft_type is {kind!r}, not 'LORA'. {REMEDY}"
+        )
     if config.get("task_type") not in (None, "CAUSAL_LM"):
         raise BadInput(
             f"{adapter.source} is an adapter for {config['task_type']}. Name a causal language model."
@@ -45,6 +57,36 @@ def scale_of(config: dict[str, Any], module: str, rank: int) -> float | None:
     if not rank or not isinstance(alpha, int | float) or not abs(alpha) < 1e30:  # Also refuses NaN.
         return None
     return alpha / (math.sqrt(rank) if config.get("use_rslora") else rank)
+
+
+def name_in_patterns(config: dict[str, Any], module: str) -> str:
+    """PEFT matches alpha_pattern against the weight's name, where target_parameters chose the module."""
+    weight = f"{module}.weight"
+    return weight if f".{weight}".endswith(_endings(config, "target_parameters")) else module
+
+
+def is_grouped_by_expert(adapter: Repo, family: str, parameter: str) -> bool:
+    """Whether lora_B of stacked experts has each expert's columns side by side. PEFT interleaves them."""
+    config, mapping = adapter.config, adapter.config.get("auto_mapping")
+    for place in (config, mapping):
+        match place:
+            case {"unsloth_fused_expert_lora": {"parameters": dict(parameters)}}:
+                entry = parameters.get(parameter)
+                layout = entry.get("lora_B_layout") if isinstance(entry, dict) else "rank_major"
+            case {"lora_B_layout": layout}:
+                pass
+            case _:
+                continue
+        if layout not in ("rank_major", "grouped_by_expert"):
+            raise BadInput(
+                f"{adapter.source} has the lora_B_layout {layout!r:.60} for {parameter}, which cannot be merged "
+                "here. Merge it with Unsloth's `save_pretrained_merged` and name the result."
+            )
+        return bool(layout == "grouped_by_expert")
+    by_unsloth = (
+        isinstance(mapping, dict) and mapping.get("unsloth_fixed") and config.get("target_parameters")
+    )
+    return bool(by_unsloth) and family.removesuffix("_text") in GROUPED_BY_EARLIER_UNSLOTH
 
 
 def targeted(config: dict[str, Any], modules: Iterable[str]) -> list[str]:

@@ -69,6 +69,7 @@ class ExpertsLora:
     scale: float
     transposed: bool
     experts: int
+    grouped_by_expert: bool  # `up` is [output, expert * rank] instead.
     first_row: int = 0
 
     @property
@@ -81,6 +82,8 @@ class ExpertsLora:
     def merger(self) -> Merge:
         downs = _shared_values(self.down).reshape(self.experts, -1, self.down.shape[1])
         ups = _shared_values(self.up).reshape(self.up.shape[0], -1, self.experts)
+        if self.grouped_by_expert:
+            ups = ups.reshape(len(ups), self.experts, -1).swapaxes(1, 2)
 
         def merge(values: Floats, rows: slice) -> Floats:
             for expert, own, block in _by_expert(values, self.first_row + rows.start, self.height):

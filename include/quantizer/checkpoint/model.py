@@ -8,13 +8,14 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from quantizer.checkpoint import adapter_config, copies, families, wrappers
+from quantizer.checkpoint import adapter_config, copies, families, loadable, wrappers
 from quantizer.checkpoint.adapter import Merged
 from quantizer.checkpoint.consistency import require_whole
 from quantizer.checkpoint.families import EMBEDDINGS, HEAD
 from quantizer.checkpoint.lora import TrainedTokens
 from quantizer.checkpoint.quantized import decoding
 from quantizer.checkpoint.repo import (
+    ADAPTER_CONFIG,
     CONFIG,
     LARGEST_SMALL_FILE,
     MORE_TOKENIZER_FILES,
@@ -35,6 +36,14 @@ if TYPE_CHECKING:
 
 NAME_THE_BASE = "with base_model in the submission, or --base for the quantizer"
 TRAINED_POSITIONS = "The RoPE scaling and the context are the adapter's, from the config.json beside it."
+UNUSED_ADAPTER = (
+    "Not merged: the full weights beside it were used, as they usually hold it already. "
+    "To merge it, put the adapter in a place of its own."
+)
+UNKNOWN_TOKENS = (
+    "The adapter has more embeddings than its base and no tokenizer, so the base's tokenizer and chat template "
+    "are used. If it was trained with added tokens, save its tokenizer beside it."
+)
 VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json"}
 TEMPLATE_FILES = "chat_template.j*"
 
@@ -181,6 +190,10 @@ def _whole(repo: Repo) -> Model:
     if repo.output_version > 2 and (heads := wrappers.other_heads(config, weights)):
         output_version, weights = 3, {name: w for name, w in weights.items() if name not in heads}
         notes |= {name.partition(".")[0]: wrappers.LEFT_OUT for name in heads}
+    if repo.output_version > 3 and (corrected := loadable.corrected_config(config, repo.source)):
+        output_version, config = 4, corrected
+    if repo.has_unused_adapter:
+        notes[ADAPTER_CONFIG] = UNUSED_ADAPTER
     saved_config, saved_weights, quantization = config, weights, None
     if decoded := decoding.decoded(config, weights, repo.source):
         config, weights, quantization = decoded.config, decoded.weights, decoded.quantization
@@ -211,10 +224,15 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
     merged = Merged(base.weights, base.config, adapter)
     weights, notes = merged.weights, base.notes | merged.notes()
     config = adapter_config.with_trained_positions(base.config, adapter)
-    versions = {base.output_version, 2 if adapter.later_files else 1}
+    versions = {base.output_version, merged.output_version, 2 if adapter.later_files else 1}
     if config != base.config:
         notes[CONFIG] = TRAINED_POSITIONS
         versions.add(2)
+    if adapter.output_version > 3 and (corrected := loadable.corrected_config(config, adapter.source)):
+        config = corrected
+        versions.add(4)
+    if _lacks_its_tokenizer(adapter, base, weights):
+        notes["added_tokens"] = UNKNOWN_TOKENS
     if has_inline_template := _has_inline_template(adapter, base.repo):
         versions.add(3)
     if head := _tied_head(config, weights, adapter):
@@ -243,6 +261,13 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         has_inline_template=has_inline_template,
         as_stored=None,
     )
+
+
+def _lacks_its_tokenizer(adapter: Repo, base: Model, weights: dict[str, Weight]) -> bool:
+    """mergekit-extract-lora saves none, also where the fine-tune added tokens."""
+    embeddings, _ = families.embeddings_and_head(base.config, weights)
+    has_grown = embeddings in weights and weights[embeddings].shape > base.weights[embeddings].shape
+    return has_grown and not any(file.name in VOCABULARIES for file in adapter.copied_files)
 
 
 def _has_inline_template(adapter: Repo, base: Repo) -> bool:

@@ -35,7 +35,10 @@ INDEX = "model.safetensors.index.json"
 # In transformers' order of preference. Mistral's consolidated.safetensors only repeats the shards.
 MODEL_WEIGHTS = ("model.safetensors", INDEX, "pytorch_model.bin", "pytorch_model.bin.index.json")
 SHARD = re.compile(r"(pytorch_)?model-\d+-of-\d+\.(safetensors|bin)")
-ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin", "adapter_model.safetensors.index.json")
+# Axolotl keeps the routers and experts of a MixLoRA here, beside an adapter that is only the rest of it.
+MIXLORA = "mixlora_model.safetensors"
+FSDP_PARTS = "pytorch_model_fsdp_0"
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model*", "tekken.json"),
     *("vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
@@ -63,7 +66,10 @@ class Repo:
         self._ahead: ReadAhead | None = None
         listing = {name: file for name, file in files.list(recursive=False).items() if "/" not in name}
         if not listing:
-            raise BadInput(f"{source} does not exist or has no files at its top level. Check the path.")
+            raise BadInput(
+                f"{source} does not exist or has no files at its top level. Check the path: the model may be "
+                "in a subfolder."
+            )
         has_model = CONFIG in listing and any(name in listing for name in MODEL_WEIGHTS)
         self.is_adapter = ADAPTER_CONFIG in listing and not has_model
         self.has_unused_adapter = ADAPTER_CONFIG in listing and has_model
@@ -72,9 +78,11 @@ class Repo:
             (n for n in (ADAPTER_WEIGHTS if self.is_adapter else MODEL_WEIGHTS) if n in listing), None
         )
         if config_name not in listing or not entry:
-            raise BadInput(_no_model(source, listing, config_name))
+            raise BadInput(_no_model(source, listing | files.list_in(FSDP_PARTS), config_name))
         self.config = self.read_json(listing[config_name], LARGEST_CONFIG)
         self._require_one_save(entry, listing)
+        if output_version > 3:
+            self._require_nothing_trained_left_out(entry, listing)
         self._weight_map = self._read_index(listing[entry], listing) if entry.endswith(".json") else {}
         self.weight_files = [listing[name] for name in sorted(set(self._weight_map.values())) or [entry]]
         self.copied_files = [
@@ -106,6 +114,23 @@ class Repo:
             raise BadInput(
                 f"{self.source} holds two saves: {entry}, and {index.name} with shards such as {present[0]}. "
                 "Delete the one that is out of date."
+            )
+
+    def _require_nothing_trained_left_out(self, entry: str, listing: dict[str, FileInfo]) -> None:
+        if self.is_adapter and MIXLORA in listing:
+            raise BadInput(
+                f"{self.source} is a MixLoRA, whose experts in {MIXLORA} can be neither merged nor served. "
+                "Train a plain LoRA."
+            )
+        adapter = next(filter(listing.__contains__, ADAPTER_WEIGHTS), None)
+        if not self.has_unused_adapter or not adapter:
+            return
+        base = str(self.read_json(listing[ADAPTER_CONFIG], LARGEST_CONFIG).get("base_model_name_or_path"))
+        if base.lower() == self.source.lower() or os.path.normpath(Path(base).absolute()) == self.source:
+            raise BadInput(
+                f"{self.source} holds {entry} and {adapter}, which was trained on this same place, so {entry} "
+                "may be only its base. Move the adapter to a place of its own and name that, or delete it if "
+                "it has been merged."
             )
 
     @property
@@ -261,7 +286,16 @@ def _no_model(source: str, listing: dict[str, FileInfo], config_name: str) -> st
         )
     if any(name.endswith(".distcp") for name in listing):
         return f"{source} is an FSDP checkpoint whose weights are still in parts. Run `accelerate merge-weights`."
+    if "pytorch_model_fsdp.bin" in listing:
+        weights = "adapter_model.bin" if config_name == ADAPTER_CONFIG else "pytorch_model.bin"
+        return (
+            f"{source} is an FSDP checkpoint for resuming. Rename its pytorch_model_fsdp.bin to {weights}, "
+            f"and put the model's {config_name} beside it."
+        )
     if config_name in listing and (shard := next(filter(SHARD.fullmatch, sorted(listing)), None)):
         return f"{source} has no weights that can be loaded: {shard} lacks its index. Upload that too."
     lacking = config_name if config_name not in listing else "weights (safetensors or .bin)"
-    return f"{source} has no {lacking} at its top level. Name the place that `save_pretrained` wrote."
+    return (
+        f"{source} has no {lacking} at its top level. Name the folder that `save_pretrained` wrote, which may be "
+        "a subfolder such as checkpoint-500 or merged. Of a Hub repo, only the top level is read."
+    )

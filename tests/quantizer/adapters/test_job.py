@@ -56,6 +56,17 @@ def test_the_base_is_the_artifact_that_it_would_be_alone_and_intake_knows_both_k
     assert store(adapter, place).reused
 
 
+def test_an_adapter_whose_scale_was_corrected_gets_a_new_key_and_its_base_does_not(base, tmp_path):
+    patterns = {"target_parameters": ["down_proj.weight"], "alpha_pattern": {"down_proj.weight": 32}}
+    adapter = tiny_adapter(tmp_path / "source", base, **patterns)
+
+    earlier = store(adapter, tmp_path / "earlier", output_version=3).manifest
+    now = store(adapter, tmp_path / "now").manifest
+
+    assert earlier.key == adapter_key(now.revision, now.base_key) != now.key
+    assert earlier.files != now.files
+
+
 def test_a_second_adapter_leaves_the_base_alone_and_a_lost_base_is_built_again(base, tmp_path, capsys):
     store(first := tiny_adapter(tmp_path / "first", base), tmp_path)
     written = (tmp_path / "base/model.safetensors").stat().st_mtime_ns

@@ -95,11 +95,61 @@ def test_an_adapter_beside_full_weights_is_left_out_and_that_is_said(base, tmp_p
     caplog.set_level("WARNING", "quantizer")
     alone = quantize(base, tmp_path / "alone").manifest
 
-    manifest = quantize(tiny_adapter(base, base), tmp_path / "both", mirror=str(tmp_path / "mirror")).manifest
+    both = tiny_adapter(base, base, base_name="acme/before-the-merge")
+
+    manifest = quantize(both, tmp_path / "both", mirror=str(tmp_path / "mirror")).manifest
 
     assert manifest.files == alone.files
     assert manifest.notes["adapter_config.json"].startswith("Not merged")
     assert "Not merged" in caplog.text
+    assert inspect_model(str(both)).notes["adapter_config.json"].startswith("Not merged")
+
+
+def test_an_adapter_that_was_saved_into_its_own_base_is_refused(base, tmp_path):
+    tiny_adapter(base, base, base_name=f"{base}/")
+
+    with pytest.raises(BadInput, match=r"holds model\.safetensors and adapter_model\.safetensors"):
+        quantize(base, tmp_path / "out")
+
+    assert quantize(base, tmp_path / "pinned", output_version=1).manifest.output_version == 1
+
+
+def test_an_adapter_in_shards_gives_the_same_model(base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    whole = quantize(adapter, tmp_path / "whole").manifest
+    tensors = load_file(file := adapter / "adapter_model.safetensors")
+    file.unlink()
+    places = {name: f"adapter_model-0000{1 + ('_B' in name)}-of-00002.safetensors" for name in tensors}
+    for shard in set(places.values()):
+        save_file({name: tensors[name] for name in tensors if places[name] == shard}, adapter / shard)
+    (adapter / "adapter_model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+
+    assert quantize(adapter, tmp_path / "sharded").manifest.files == whole.files
+
+
+def test_an_adapter_that_is_only_part_of_a_mixlora_is_refused(base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    save_file({"router.weight": np.ones(2)}, adapter / "mixlora_model.safetensors")
+
+    with pytest.raises(BadInput, match="is a MixLoRA"):
+        inspect_model(str(adapter))
+
+
+def test_added_embeddings_without_their_tokenizer_are_noted(base, tmp_path):
+    grown = {f"{name}.weight": np.ones((330, 128)) for name in ("model.embed_tokens", "lm_head")}
+    adapter = tiny_adapter(tmp_path / "adapter", base, extra=grown)
+
+    assert "no tokenizer" in inspect_model(str(adapter)).notes["added_tokens"]
+    (adapter / "tokenizer.json").write_bytes((base / "tokenizer.json").read_bytes())
+    assert not inspect_model(str(adapter)).notes
+
+
+def test_an_adapters_context_with_a_decimal_point_is_written_whole(base, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base)
+    (adapter / "config.json").write_text('{"max_position_embeddings": 8192.0}')
+
+    assert quantize(adapter, tmp_path / "out").manifest.output_version == 4
+    assert '"max_position_embeddings": 8192,' in (tmp_path / "out/config.json").read_text()
 
 
 def test_a_local_base_can_be_refused_before_it_is_read(base, tmp_path):
@@ -116,6 +166,7 @@ def test_a_local_base_can_be_refused_before_it_is_read(base, tmp_path):
     ("options", "message"),
     [
         ({"peft_type": "IA3"}, "IA3 adapter, not LoRA"),
+        ({"peft_type": None}, "has no peft_type"),
         ({"task_type": "SEQ_CLS"}, "adapter for SEQ_CLS"),
         ({"layer_replication": [[0, 2]]}, "uses layer_replication"),
         ({"init_lora_weights": "pissa"}, "uses init_lora_weights=pissa"),

@@ -1,6 +1,7 @@
 """Adapters that PEFT itself wrote, with each option of its LoraConfig, against PEFT's own logits."""
 
 import dataclasses
+import shutil
 
 import peft
 import pytest
@@ -10,7 +11,7 @@ from transformers import AutoModelForCausalLM, GPT2Config
 
 from quantizer.errors import BadInput
 from tests.quantizer.families.samples import save_sample
-from tests.quantizer.jobs import quantize
+from tests.quantizer.jobs import edit_json, quantize
 from tests.support.models import tiny_adapter, tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -39,6 +40,11 @@ MERGED = [
     {"trainable_token_indices": {"embed_tokens": [5], "lm_head": [9, 2]}},
     {"target_modules": ["q_proj"], "target_parameters": EXPERTS, "family": "qwen3_moe"},
     {"target_modules": ["gate", "w1", "w2", "w3"], "family": "mixtral"},
+    {
+        "target_modules": ["q_proj"],
+        "target_parameters": ["down_proj.weight", "up_proj.weight"],
+        "alpha_pattern": {"down_proj.weight": 32},
+    },
     {"velora_config": {"num_groups": 4}},
     {"monteclora_config": peft.MontecloraConfig()},
     {"init_lora_weights": "eva", "eva_config": peft.EvaConfig()},
@@ -102,6 +108,56 @@ def test_factors_are_merged_into_experts_that_are_stored_stacked(tmp_path):
     model.save_pretrained(tmp_path / "base", save_original_format=False)
 
     assert_like_peft(tmp_path / "base", tmp_path, target_modules=[], target_parameters=EXPERTS)
+
+
+UNSLOTH = {"unsloth_fixed": True}
+
+
+def layouts(**by_parameter):
+    parameters = {name: {"lora_B_layout": layout} for name, layout in by_parameter.items()}
+    return {"unsloth_fused_expert_lora": {"parameters": parameters}}
+
+
+@pytest.fixture(scope="module")
+def on_experts(tmp_path_factory):
+    """PEFT's adapter, and the files of its merge."""
+    folder = tmp_path_factory.mktemp("experts")
+    base = tiny_model(folder / "base", "qwen3_moe", dtype="float32")
+    trained(base, folder / "adapter", target_modules=[], target_parameters=EXPERTS)
+    return folder / "adapter", quantize(folder / "adapter", folder / "out", "none").manifest.files
+
+
+@pytest.mark.parametrize(
+    ("marks", "regrouped"),
+    [
+        ({"auto_mapping": UNSLOTH}, ("experts.lora_B", "base_layer.lora_B")),
+        ({"lora_B_layout": "grouped_by_expert"}, ("experts.lora_B", "base_layer.lora_B")),
+        (layouts(gate_up_proj="rank_major", down_proj="grouped_by_expert"), ("experts.lora_B",)),
+        ({"auto_mapping": UNSLOTH | layouts(gate_up_proj="rank_major", down_proj="rank_major")}, ()),
+    ],
+)
+def test_unsloths_order_of_the_experts_columns_is_followed(marks, regrouped, on_experts, tmp_path):
+    adapter = shutil.copytree(on_experts[0], tmp_path / "adapter")
+    edit_json(adapter / "adapter_config.json", **marks)
+    factors = load_file(adapter / "adapter_model.safetensors")
+    for name, up in factors.items():
+        if name.removesuffix(".weight").endswith(regrouped):
+            factors[name] = up.unflatten(1, (4, -1)).mT.flatten(1)
+    save_file(factors, adapter / "adapter_model.safetensors")
+
+    manifest = quantize(adapter, tmp_path / "out", "none").manifest
+
+    assert (manifest.files, manifest.output_version) == (on_experts[1], 4 if regrouped else 1)
+    earlier = quantize(adapter, tmp_path / "earlier", "none", output_version=3).manifest
+    assert (earlier.files == manifest.files) == (earlier.key == manifest.key) == (not regrouped)
+
+
+def test_experts_whose_order_differs_between_layers_are_refused(on_experts, tmp_path):
+    adapter = shutil.copytree(on_experts[0], tmp_path / "adapter")
+    edit_json(adapter / "adapter_config.json", **layouts(down_proj="mixed"))
+
+    with pytest.raises(BadInput, match="lora_B_layout 'mixed' for down_proj"):
+        quantize(adapter, tmp_path / "out")
 
 
 def test_matrices_that_are_stored_transposed_are_merged_so(tmp_path):

@@ -39,6 +39,7 @@ def tensors_and_config(artifact):
         {"edit": renamed("policy.{}".format, {"value_model.score.weight": np.ones((1, 128))})},
         {"edit": renamed(str, {"score.weight": np.ones((1, 128))})},
         {"architectures": ["FSDPLlamaForCausalLM"]},
+        {"attn_implementation": "flash_attention_2"},
     ],
 )
 def test_what_a_wrapper_left_is_not_in_the_artifact(options, tmp_path):
@@ -61,6 +62,8 @@ def test_what_a_wrapper_left_is_not_in_the_artifact(options, tmp_path):
             {"edit": renamed(lambda name: "base_model.model." + name.replace("q_proj", "q_proj.base_layer"))},
             "base is a PEFT model that was saved without merging",
         ),
+        ({"rope_scaling": {"rope_type": "linear", "factor": "4"}}, "base is damaged: factor is '4'"),
+        ({"model_type": "granite", "num_experts": 4.0}, r"base is damaged: num_experts is 4\.0"),
         ({"layer_types": ["full_attention"] * 3}, "base has 3 layer_types for 2 layers"),
     ],
 )
@@ -112,6 +115,27 @@ def test_a_folder_that_an_earlier_version_pinned_still_gives_that_versions_artif
     assert quantize(source, tmp_path / "new").manifest.notes["v_head"].startswith("Left out")
 
 
+def test_a_context_with_a_decimal_point_is_written_whole(tmp_path):
+    whole = quantize(
+        tiny_model(tmp_path / "whole", max_position_embeddings=8192), tmp_path / "clean"
+    ).manifest
+
+    scaled = quantize(
+        tiny_model(tmp_path / "scaled", max_position_embeddings=8192.0), tmp_path / "out"
+    ).manifest
+
+    assert (scaled.files, scaled.output_version, whole.output_version) == (whole.files, 4, 1)
+
+
+@pytest.mark.parametrize("name", ["generation_config.json", "tokenizer_config.json"])
+@pytest.mark.parametrize("content", [b'{"a": 1,}', "{}".encode("utf-8-sig"), "{}".encode("utf-16")])
+def test_settings_that_no_engine_could_read_are_not_copied(name, content, tmp_path):
+    (tiny_model(tmp_path / "source") / name).write_bytes(content)
+
+    with pytest.raises(BadInput, match=f"{name} in .* is not usable JSON"):
+        quantize(tmp_path / "source", tmp_path / "out")
+
+
 def test_a_model_that_no_fix_touches_keeps_its_key(hub, tmp_path):
     assert quantize("acme/tiny", tmp_path / "out").manifest.key == artifact_key(
         hub.commit("acme/tiny"), Scheme.W8A8
@@ -123,10 +147,14 @@ def test_a_model_that_no_fix_touches_keeps_its_key(hub, tmp_path):
     [
         ("zero_to_fp32.py", "DeepSpeed checkpoint .* Run its zero_to_fp32.py"),
         ("__0_0.distcp", "FSDP checkpoint .* merge-weights"),
+        ("pytorch_model_fsdp_0/__0_0.distcp", "FSDP checkpoint .* merge-weights"),
+        ("pytorch_model_fsdp.bin", "Rename its pytorch_model_fsdp.bin to pytorch_model.bin"),
         ("model-00001-of-00002.safetensors", "lacks its index"),
+        ("checkpoint-20/model.safetensors", "may be a subfolder"),
     ],
 )
 def test_weights_that_are_still_in_parts_are_told_how_to_be_joined(file, message, tmp_path):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
     (tiny_model(tmp_path) / "model.safetensors").rename(tmp_path / file)
 
     with pytest.raises(BadInput, match=message):

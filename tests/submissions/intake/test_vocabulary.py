@@ -28,6 +28,8 @@ def end_turns_with_a_new_token(folder):
         (lambda folder: edit_json(folder / "generation_config.json", eos_token_id=[128009]), "128009"),
         (lambda folder: edit_json(folder / "generation_config.json", eos_token_id="</s>"), "'</s>'"),
         (lambda folder: (folder / "generation_config.json").write_text("{"), "not usable JSON"),
+        (lambda folder: (folder / "generation_config.json").write_text("{}", "utf-8-sig"), "without a BOM"),
+        (lambda folder: edit_json(folder / "tokenizer_config.json", model_max_length="8k"), "length '8k'"),
     ],
 )
 def test_files_that_disagree_with_the_embeddings_are_refused_at_intake(damage, message, tmp_path):

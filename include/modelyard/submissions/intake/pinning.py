@@ -16,9 +16,12 @@ from modelyard.submissions.intake.vocabulary import check_vocabulary
 from modelyard.submissions.schema import Submission
 from modelyard.submissions.submissions import Pins, Scorer
 from quantizer.checkpoint.families import experts_of, has_tower
+from quantizer.checkpoint.loadable import require_readable_settings
 from quantizer.inspection import inspect_model
 from quantizer.quality.calibration import read_calibration
 from quantizer.quality.memory import sizes_of
+
+_OWN_BASE = "The adapter's base, which base_model can replace"
 
 
 def pin(
@@ -34,11 +37,12 @@ def pin(
             base_revision=submission.base_revision,
             s3_client=connections.s3_for(repo, submission.base_model),
             token=connections.hub_token,
-            admit_base=lambda base: require_allowed("The adapter's base", base, settings.allowed_roots),
+            admit_base=lambda base: require_allowed(_OWN_BASE, base, settings.allowed_roots),
         )
         if submission.base_revision and not facts.base_source:
             raise BadInput(f"base_revision: {repo} has full weights, so it has no base. Leave it out.")
         files = {name: functools.cache(read) for name, read in facts.copied_files.items()}
+        require_readable_settings(files, repo)
         submission = choose_prompting(submission, files)
         config = dimensions.language_config(facts.config)
         templates = (

@@ -100,7 +100,7 @@ def _keys(pins: Pins, scheme: Scheme) -> tuple[str, str | None]:
     key = partial(artifact_key, scheme=scheme, calibration_sha256=pins.calibration_sha256)
     if pins.sharing and pins.base_revision:
         base = key(pins.base_revision, output_version=pins.sharing.base_output_version)
-        return adapter_key(pins.revision, base), base
+        return adapter_key(pins.revision, base, pins.output_version), base
     return key(pins.revision, base_revision=pins.base_revision, output_version=pins.output_version), None
 
 

@@ -36,8 +36,10 @@ KINDS = (
     *("granite:w8a8", "granite:fp8"),  # Dense.
     *("mistral3:w8a8", "gemma3:w8a8"),  # With a tower.
     "granitemoe:w8a8",  # With experts, which are kept.
+    "qwen3_vl_moe:none",  # With experts one by one, under another name.
     "falcon_h1:w8a8",  # A hybrid.
 )
+TOLERANCE_OF_A_COPY = 0.001
 FLAGS = ["--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
 
 
@@ -96,7 +98,8 @@ def follows_its_source(folder: Path, kind: str) -> bool:
     answer = json.loads(file.read_text())
     expected = in_transformers(folder / "source", answer["tokens"])
     error = (torch.tensor(answer["logprobs"]) - expected).norm() / (expected - expected.mean()).norm()
-    return verdict(f"{kind}, relative error of logprobs", float(error), TOLERANCES[kind.partition(":")[2]])
+    most = TOLERANCES.get(kind.partition(":")[2], TOLERANCE_OF_A_COPY)
+    return verdict(f"{kind}, relative error of logprobs", float(error), most)
 
 
 def kinds_are_served(kinds: Sequence[str]) -> bool:

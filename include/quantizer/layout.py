@@ -17,6 +17,7 @@ from quantizer.errors import BadInput
 from quantizer.families.experts import with_experts_split
 from quantizer.families.family import EXPERT, Family, part_pattern, place_of
 from quantizer.families.matching import likely_family
+from quantizer.families.table import is_relabelled
 from quantizer.schemes import Scheme, Spec
 
 GROUP_SIZES = (128, 64, 32)
@@ -34,6 +35,10 @@ NOT_PACKED = "8 bits: an engine rearranges this matrix as it loads it, and canno
 EXPERTS_NOT_PACKED = "Not quantized: transformers cannot load this architecture with its experts packed."
 EXPERTS_ONLY_STACKED = (
     "Not quantized: transformers loads this architecture's experts only stacked, without scales."
+)
+RELABELLED = (
+    "Its model_type is that of a text-only family with the same tensors, so that transformers loads the experts "
+    "one by one. Keep it so in any copy: save_pretrained puts the old one back."
 )
 UNTIED_HEAD = "Untied: it differs from the embeddings, to which the source's config.json ties it."
 # A shard is the unit of parallel work and of resuming. Its size must not depend on the machine.
@@ -84,7 +89,11 @@ def plan_layout(model: Model, scheme: Scheme, family: Family | None = None) -> L
         family = family or likely_family(model)
         model = with_experts_split(model, family)
         layout = _quantized(model, scheme, family)
+    elif is_relabelled(model.config):  # vLLM would transpose the stacked experts that transformers 5 saves.
+        model = with_experts_split(model, likely_family(model))
     notes = layout.notes
+    if is_relabelled(model.config):
+        notes["text_config"] = RELABELLED
     if model.was_untied:
         notes[families.HEAD] = UNTIED_HEAD
     runs = _split(model.weights.values())

@@ -26,7 +26,7 @@ from quantizer.checkpoint.repo import (
 )
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
-from quantizer.families.table import listed_family
+from quantizer.families.table import listed_family, relabelled
 from quantizer.manifest import OUTPUT_VERSION
 from quantizer.schemes import Scheme, SourceQuantization
 from quantizer.stores.base import OnBytes
@@ -167,7 +167,7 @@ def assemble(repo: Repo, base: Repo | None) -> Model:
     model = _whole(base or repo)
     if base:
         model = _with_adapter(model, repo)
-    return _with_spare_head_removed(model)
+    return _with_text_relabelled(_with_spare_head_removed(model))
 
 
 def _whole(repo: Repo) -> Model:
@@ -308,6 +308,14 @@ def _with_spare_head_removed(model: Model) -> Model:
     config = _untied(model.config, model.repo.source)
     output_version = 3 if is_unusual else model.output_version
     return dataclasses.replace(model, config=config, output_version=output_version)
+
+
+def _with_text_relabelled(model: Model) -> Model:
+    if model.repo.output_version < 4 or not (config := relabelled(model.config)):
+        return model
+    # A submission has one version for all its targets, also for those that serve the source as it is.
+    as_stored = model.as_stored and dataclasses.replace(model.as_stored, output_version=4)
+    return dataclasses.replace(model, config=config, output_version=4, as_stored=as_stored)
 
 
 def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:

@@ -6,10 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import CONFIG_MAPPING
 from transformers.conversion_mapping import get_model_conversion_mapping
-from transformers.core_model_loading import Concatenate, MergeModulelist, revert_weight_conversion
+from transformers.core_model_loading import (
+    Concatenate,
+    MergeModulelist,
+    PrefixChange,
+    revert_weight_conversion,
+)
 
 from quantizer.errors import BadInput
 from quantizer.families import loading
@@ -73,7 +78,7 @@ def meta_model(config: Mapping[str, Any], source: str) -> Any:
 def describe(model: Any, names: Collection[str] = ()) -> Family:
     """Covers both forms that `save_pretrained` writes, and a checkpoint's own `names`. Changes `model`."""
     loaded = model.state_dict()
-    published = revert_weight_conversion(model, dict(loaded))
+    published = _as_published(model)
     forms = [sources_of(model, form) for form in (published, loaded, names)]
     pairs = {(name, target) for form in forms for target, source in form.items() for name in source.stored}
     stacks = stacks_of(model)
@@ -132,6 +137,17 @@ def describe(model: Any, names: Collection[str] = ()) -> Family:
         ignore=sorted(set(_ignore(family, model, pairs))),
         outlines=sorted({outline for form in saved for outline in family.outlines_of(form)}),
     )
+
+
+def _as_published(model: Any) -> dict[str, Tensor]:
+    """The names that `save_pretrained` gives. A conversion that keeps a name would hide one that splits it."""
+    model._weight_conversions = [
+        each
+        for each in get_model_conversion_mapping(model, add_legacy=False)
+        if not isinstance(each, PrefixChange) and each.source_patterns != each.target_patterns
+    ]
+    published: dict[str, Tensor] = revert_weight_conversion(model, model.state_dict())
+    return published
 
 
 def _linear_weights(model: Any, published: dict[str, Source]) -> Iterator[str]:

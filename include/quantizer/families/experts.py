@@ -22,13 +22,22 @@ def with_experts_split(model: Model, family: Family) -> Model:
         part = family.part(name) or ""
         layer = name.removesuffix(part)
         if part in family.fused:
-            pieces = list(_split(weight, [layer + each for each in family.fused[part]], family.transposed))
+            transposed = family.transposed or _looks_transposed(model, layer, family)
+            pieces = list(_split(weight, [layer + each for each in family.fused[part]], transposed))
         else:
             pieces = [replace(weight, name=layer + published[part]) if part in published else weight]
         for piece in pieces:
             if weights.setdefault(piece.name, piece) is not piece:
                 raise _refusal(weight, f"and also holds {piece.name}")
     return replace(model, weights=weights)
+
+
+def _looks_transposed(model: Model, layer: str, family: Family) -> bool:
+    """Qwen3-VL is published as [expert, input, output], and transformers 5 saves it the other way round."""
+    match [stacked.shape for part in sorted(family.fused) if (stacked := model.weights.get(layer + part))]:
+        case [(_, down_rows, down_columns), (_, gate_up_rows, gate_up_columns)]:
+            return (gate_up_rows, gate_up_columns) == (down_columns, 2 * down_rows)
+    return False
 
 
 def _split(stacked: Weight, names: list[str], transposed: bool) -> Iterator[Weight]:

@@ -78,7 +78,6 @@ PUBLISHED = {
     "longcat_flash": {"mla_scale_q_lora": True, "mla_scale_kv_lora": True},
     "minimax_m2": {"rotary_dim": 128, "scoring_func": "sigmoid", "use_routing_bias": True},
     "param2moe": {"architectures": ["Param2MoEForCausalLM"], "rope_theta": 1e4},
-    "qwen3_vl_moe_text": {"norm_topk_prob": True},
     "qwen4_exp_text": {"output_gate_type": "silu"},
     "sarvam_moe": {"architectures": ["SarvamMoEForCausalLM"]},
 }
@@ -87,6 +86,8 @@ PUBLISHED_NAMES = {
     r"block_sparse_moe\.(?=(gate|up|down)_proj)": "mlp.",
     r"(?<!self_attn)\.linear_gate": ".gate_proj",
 }
+# And it saves the stacked experts of these transposed.
+PUBLISHED_TRANSPOSED = ("qwen3_vl_moe",)
 CUDA_LIBRARIES = ("cutlass", "cuda", "quack", "flashinfer", "tilelang")
 
 
@@ -173,6 +174,8 @@ def load(checkpoint, rendezvous, unknown):
         for each in (scales | plain).values():
             each.data.fill_(torch.nan)
         stored = load_file(checkpoint / "model.safetensors")
+        if checkpoint.name == "source" and config.model_config.hf_config.model_type in PUBLISHED_TRANSPOSED:
+            stored |= {name: each.mT for name, each in stored.items() if ".experts." in name}
         load_known(model, stored, unknown, learns=checkpoint.name == "source")
     # vLLM itself notices neither of these.
     unfilled = [name for name, each in (scales | plain).items() if each.isnan().any()]

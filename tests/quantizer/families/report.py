@@ -10,7 +10,7 @@ import transformers
 
 from modelyard.submissions.intake.dimensions import cache_of, language_config
 from quantizer.families.definition import auto_class
-from quantizer.families.table import listed_family
+from quantizer.families.table import listed_family, relabelled
 from tests.quantizer.families.samples import PARTICULARS
 from tests.quantizer.families.trial import TOLERANCES, Outcome
 
@@ -60,7 +60,8 @@ def _counts(results):
 
 def share_at_full_size(name):
     """Of an 8-bit artifact's bytes in its source's, with the sizes of the family's default config."""
-    config, family = transformers.CONFIG_MAPPING[name](), listed_family({"model_type": name})
+    config, stated = transformers.CONFIG_MAPPING[name](), {"model_type": name, "text_config": {}}
+    family = listed_family(relabelled(stated) or stated)
     text = config.get_text_config()
     particulars = PARTICULARS.get(text.model_type, {})
     text.update({key: value for key, value in particulars.items() if getattr(text, key, None) is None})

@@ -110,6 +110,7 @@ PARTICULARS = {
     "gpt_bigcode": {"num_key_value_heads": 1},
     "olmo_hybrid": {"linear_allow_neg_eigval": False},  # vLLM has no kernel for it on a CPU.
     "minimax_m3_vl_text": {"shared_intermediate_size": 256},
+    "qwen3_vl_moe_text": {"norm_topk_prob": True},
 }
 # Their default configs leave out the towers that they are published with.
 WITH_TOWERS = ("gemma4", "gemma4_unified")

@@ -9,19 +9,21 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from quantizer.dequantize import DequantizedTensors
 from quantizer.errors import BadInput
 from quantizer.families import table
 from quantizer.inspection import inspect_model
 from quantizer.schemes import Scheme
 from tests.quantizer.families.samples import IN_VLLM, generative_families, save_sample
 from tests.quantizer.families.trial import (
+    distance,
     sample_logits,
     try_check,
     try_engine,
     try_family,
     try_schemes,
 )
-from tests.quantizer.families.write_table import entry_of
+from tests.quantizer.families.write_table import entry_of, relabelled_entries
 from tests.quantizer.jobs import edit_json, edit_tensors, quantize
 
 ENTRIES = json.loads(table.TABLE.read_text())
@@ -59,6 +61,83 @@ def test_transposed_experts_are_quantized_one_by_one_and_stacked_again_to_serve(
     assert "model.layers.1.feed_forward.experts.3.up_proj.weight_packed" in tensors_of(tmp_path / "w8a8")
     try_check(tmp_path)
     try_engine(tmp_path, expected)
+
+
+@pytest.fixture(scope="module")
+def only_stacked(tmp_path_factory):
+    """A sample whose experts transformers loads only stacked, as transformers 5 saves it, and its logits."""
+    folder = tmp_path_factory.mktemp("stacked") / "source"
+    return folder, sample_logits(folder, "qwen3_vl_moe")
+
+
+def test_experts_that_load_only_stacked_are_quantized_under_a_text_only_familys_name(only_stacked):
+    source, expected = only_stacked
+
+    outcome = try_schemes(source.parent, expected, ["w8a8"])
+
+    assert not outcome.refusals
+    assert not outcome.kept_experts
+    assert config_of(source.parent / "w8a8")["text_config"]["model_type"] == "qwen3_moe"
+    assert inspect_model(str(source)).expert_groups[Scheme.W8A8] == 1
+    try_check(source.parent)
+    try_engine(source.parent, expected)
+
+
+def test_a_family_takes_only_the_name_of_one_with_the_same_tensors():
+    entries = {name: ENTRIES[name] for name in ("qwen3_vl_moe", "muse_spark", "olmoe", "qwen3_moe")}
+    pair = "qwen3_vl_moe+qwen3_moe"
+    assert relabelled_entries(entries) == {pair: ENTRIES[pair]}, "Run `make families-table`."
+
+    entries["olmoe"] = entries.pop("qwen3_moe")  # The same names, but wider norms.
+    assert not relabelled_entries(entries)
+
+
+@pytest.mark.parametrize("scheme", ["fp8", "none"])
+def test_experts_that_were_published_transposed_give_the_same_artifact(scheme, only_stacked, tmp_path):
+    saved, _ = only_stacked
+    published = shutil.copytree(saved, tmp_path / "published")
+    edit_tensors(
+        published, {name: each.mT for name, each in tensors_of(saved).items() if ".experts." in name}
+    )
+
+    quantize(saved, expected := tmp_path / "expected", scheme)
+    quantize(published, artifact := tmp_path / "artifact", scheme)
+
+    assert "model.language_model.layers.1.mlp.experts.3.up_proj.weight" in tensors_of(artifact)
+    torch.testing.assert_close(tensors_of(artifact), tensors_of(expected), rtol=0, atol=0)
+
+
+def test_transposed_experts_in_block_fp8_are_copied_as_they_are_or_quantized_again(only_stacked, tmp_path):
+    saved, _ = only_stacked
+    source = shutil.copytree(saved, tmp_path / "source")
+    stacked = {name: each.mT for name, each in tensors_of(saved).items() if ".experts." in name}
+    codes = {name: (each * 1024).to(torch.float8_e4m3fn) for name, each in stacked.items()}
+    scales = {f"{n}_scale_inv": torch.full_like(t[:, ::128, ::128], 1 / 1024) for n, t in stacked.items()}
+    edit_tensors(source, codes | scales)
+    edit_json(
+        source / "config.json", quantization_config={"quant_method": "fp8", "weight_block_size": [128] * 2}
+    )
+
+    copy = quantize(source, tmp_path / "copy", "none").manifest
+    quantize(source, tmp_path / "again")
+
+    assert config_of(tmp_path / "copy") == config_of(source)
+    assert copy.output_version == inspect_model(str(source)).output_version
+    experts = "model.language_model.layers.1.mlp.experts"
+    again = DequantizedTensors(tmp_path / "again")[f"{experts}.3.up_proj.weight"]
+    assert distance(again, tensors_of(saved)[f"{experts}.gate_up_proj"][3, 128:]) < 0.05
+
+
+def test_an_earlier_output_version_keeps_the_experts_and_its_key(only_stacked, tmp_path):
+    source, _ = only_stacked
+
+    before, after = (quantize(source, tmp_path / str(n), output_version=n).manifest for n in (3, 4))
+
+    assert (before.output_version, after.output_version) == (1, 4)
+    assert before.key != after.key
+    assert (list(before.notes), list(after.notes)) == (["experts"], ["text_config"])
+    assert config_of(tmp_path / "3")["text_config"] == config_of(source)["text_config"]
+    assert not any(".experts." in name for name in before.tensor_errors)
 
 
 @pytest.mark.parametrize("scheme", ["w8a8", "w4a16"])

@@ -27,9 +27,9 @@ def test_a_step_that_runs_has_to_fit_one_gpu(pinned, refused, spared, said):
     with pytest.raises(
         BadInput, match=rf"{said} does not fit l40s: it needs about 51\.0 GiB on one NVIDIA L40S"
     ):
-        place(70, "l40s", refused, cache={pinned: 50 * GIB})
-    assert place(70, "l40s", spared, cache={pinned: 50 * GIB}).gpu_count > 1
-    assert place(70, "a100", refused, cache={pinned: 50 * GIB}).gpu_count == 1
+        place(70, "l40s", refused, pinned={pinned: 50 * GIB})
+    assert place(70, "l40s", spared, pinned={pinned: 50 * GIB}).gpu_count > 1
+    assert place(70, "a100", refused, pinned={pinned: 50 * GIB}).gpu_count == 1
 
 
 def test_intake_pins_the_estimate(tmp_path):

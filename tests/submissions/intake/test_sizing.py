@@ -10,7 +10,7 @@ NEMO = {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "n
 
 
 def place(
-    billions, target, quantization="s0", heads=32, key_value_heads=8, row_groups=0, cache=None, **params
+    billions, target, quantization="s0", heads=32, key_value_heads=8, row_groups=0, pinned=None, **params
 ):
     count = int(billions * 1e9)
     pins = Pins(
@@ -27,7 +27,7 @@ def place(
         cache_bytes_per_token=dimensions.cache_of(NEMO).bytes_per_token,
         reward="logprob",
     )
-    pins = pins.model_copy(update=cache)
+    pins = pins.model_copy(update=pinned)
     return sizing.place(Settings(), pins, quantization, GenerationParams(**params), target)
 
 
@@ -57,12 +57,22 @@ def test_a_long_context_needs_room_too():
 
 def test_layers_with_a_sliding_window_need_room_for_that_only():
     windows = {"windowed_bytes_per_token": 128 * 1024, "window_tokens": 1024}
-    assert place(30, "l40s", max_input_tokens=128_000, cache=windows).gpu_count == 1
+    assert place(30, "l40s", max_input_tokens=128_000, pinned=windows).gpu_count == 1
 
 
 def test_each_sample_has_its_own_recurrent_state():
     state = {"state_bytes": 2 << 30}
-    assert [place(30, "l40s", best_of=samples, cache=state).gpu_count for samples in (1, 8)] == [1, 2]
+    assert [place(30, "l40s", best_of=samples, pinned=state).gpu_count for samples in (1, 8)] == [1, 2]
+
+
+def test_a_family_that_vllm_loads_only_unquantized_is_not_quantized_for_it():
+    muse = {"architecture": "MuseSparkForConditionalGeneration"}
+
+    for quantization in ("s0", "q4"):
+        with pytest.raises(BadInput, match=r"vLLM on l40s cannot load a MuseSpark.* Choose none"):
+            place(1, "l40s", quantization, pinned=muse)
+    assert place(1, "l40s", "none", pinned=muse).scheme == "none"
+    assert place(1, "cpu", "s0", pinned=muse).scheme == "w8a8"
 
 
 def test_a_cache_with_one_head_is_held_whole_by_every_gpu():

@@ -27,9 +27,9 @@ def test_the_config_says_what_is_divided(config, divided, experts):
 
 @pytest.mark.parametrize("pinned", ["divided_sizes", "experts"])
 def test_a_count_that_vllm_would_not_start_is_not_chosen(pinned):
-    assert place(100, "l40s", cache={pinned: 4}).gpu_count == 4
+    assert place(100, "l40s", pinned={pinned: 4}).gpu_count == 4
     with pytest.raises(BadInput, match=r"2 x NVIDIA L40S .* cannot split it evenly among more"):
-        place(100, "l40s", cache={pinned: 2})
+        place(100, "l40s", pinned={pinned: 2})
 
 
 @pytest.mark.parametrize(

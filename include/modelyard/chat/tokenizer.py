@@ -135,7 +135,7 @@ def _parse(folder: Path, location: str) -> "PreTrainedTokenizerBase":
             f"tokenizer_config.json in {location} has model_max_length {longest!r:.60}. Make it a number."
         )
     if isinstance(template := tokenizer.chat_template, str):
-        # transformers would put a Windows editor's byte-order mark at the start of every prompt.
+        # Earlier artifacts keep a byte-order mark, which transformers would put at the start of every prompt.
         tokenizer.chat_template = template.removeprefix("\ufeff")
     return tokenizer
 

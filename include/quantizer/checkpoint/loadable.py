@@ -51,11 +51,11 @@ def _require_numbers(part: dict[str, Any], source: str) -> None:
 
 
 def require_readable_settings(files: Mapping[str, Callable[[], bytes]], source: str) -> None:
-    """These are copied as they are, and transformers reads only UTF-8 without a byte-order mark."""
+    """These are copied unparsed, and transformers reads only UTF-8."""
     for name in filter(files.__contains__, SETTINGS_FILES):
         try:
             json.loads(files[name]().decode())
         except (ValueError, RecursionError) as error:
             raise BadInput(
-                f"{name} in {source} is not usable JSON ({error}). Fix it, and save it as UTF-8 without a BOM."
+                f"{name} in {source} is not usable JSON ({error}). Fix it, and save it as UTF-8."
             ) from None

@@ -84,7 +84,7 @@ class Model:
         """Readers of the files to copy. An adapter's tokenizer replaces its base's as a whole."""
         copied: dict[str, Callable[[], bytes]] = {}
         for repo in self.repos:
-            files = {file.name: functools.partial(repo.files.read, file) for file in repo.copied_files}
+            files = {file.name: functools.partial(repo.read_copied, file) for file in repo.copied_files}
             if files.keys() & VOCABULARIES:
                 replaced = [*TOKENIZER_FILES, *MORE_TOKENIZER_FILES, TEMPLATE_FILES]
             else:
@@ -192,6 +192,8 @@ def _whole(repo: Repo) -> Model:
         notes |= {name.partition(".")[0]: wrappers.LEFT_OUT for name in heads}
     if repo.output_version > 3 and (corrected := loadable.corrected_config(config, repo.source)):
         output_version, config = 4, corrected
+    if repo.loses_byte_order_mark:
+        output_version = 4
     if repo.has_unused_adapter:
         notes[ADAPTER_CONFIG] = UNUSED_ADAPTER
     saved_config, saved_weights, quantization = config, weights, None
@@ -230,6 +232,8 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         versions.add(2)
     if adapter.output_version > 3 and (corrected := loadable.corrected_config(config, adapter.source)):
         config = corrected
+        versions.add(4)
+    if adapter.loses_byte_order_mark:
         versions.add(4)
     if _lacks_its_tokenizer(adapter, base, weights):
         notes["added_tokens"] = UNKNOWN_TOKENS

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
@@ -221,6 +222,21 @@ class Repo:
         if file.size > limit:
             raise BadInput(f"{file.name} in {self.source} is over {limit >> 20} MiB. Replace it.")
         return file
+
+    def read_copied(self, file: FileInfo) -> bytes:
+        """Without the byte-order mark of a Windows editor, which transformers refuses or takes for text."""
+        data = self.files.read(file)
+        return data.removeprefix(BOM_UTF8) if self.output_version > 3 else data
+
+    @cached_property
+    def loses_byte_order_mark(self) -> bool:
+        """Whether `read_copied` changes any file. Reads only their first bytes."""
+
+        def is_marked(file: FileInfo) -> bool:
+            return file.size >= len(BOM_UTF8) and self.files.read(file, 0, len(BOM_UTF8)) == BOM_UTF8
+
+        with ThreadPoolExecutor(8) as pool:
+            return self.output_version > 3 and any(pool.map(is_marked, self.copied_files))
 
     def read_json(self, file: FileInfo, limit: int) -> dict[str, Any]:
         try:

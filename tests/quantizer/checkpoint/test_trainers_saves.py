@@ -1,5 +1,7 @@
 """Full checkpoints as trainers and mergers leave them."""
 
+from codecs import BOM_UTF8
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -128,12 +130,46 @@ def test_a_context_with_a_decimal_point_is_written_whole(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["generation_config.json", "tokenizer_config.json"])
-@pytest.mark.parametrize("content", [b'{"a": 1,}', "{}".encode("utf-8-sig"), "{}".encode("utf-16")])
+@pytest.mark.parametrize("content", [b'{"a": 1,}', "{}".encode("utf-16")])
 def test_settings_that_no_engine_could_read_are_not_copied(name, content, tmp_path):
     (tiny_model(tmp_path / "source") / name).write_bytes(content)
 
     with pytest.raises(BadInput, match=f"{name} in .* is not usable JSON"):
         quantize(tmp_path / "source", tmp_path / "out")
+
+
+def mark(file):
+    file.write_bytes(BOM_UTF8 + file.read_bytes())
+
+
+def test_a_byte_order_mark_in_every_text_file_gives_the_clean_artifact(hub, tmp_path):
+    add_template(source := hub.repos["acme/tiny"])
+    (source / "LICENSE").write_text("MIT")
+    (source / "NOTICE").touch()
+    clean = quantize("acme/tiny", tmp_path / "clean").manifest
+    for file in source.rglob("*"):
+        if file.is_file() and file.suffix != ".safetensors":
+            mark(file)
+
+    marked = quantize("acme/tiny", tmp_path / "marked").manifest
+
+    assert (marked.files, marked.output_version, clean.output_version) == (clean.files, 4, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [("base/generation_config.json", 4), ("lora/chat_template.jinja", 4), ("lora/adapter_config.json", 1)],
+)
+def test_a_byte_order_mark_changes_the_key_only_where_it_used_to_be_copied(name, version, tmp_path):
+    adapter = tiny_adapter(tmp_path / "lora", tiny_model(tmp_path / "base"))
+    (adapter / "chat_template.jinja").write_text("{{ messages }}")
+    clean = quantize(adapter, tmp_path / "clean").manifest
+    mark(tmp_path / name)
+
+    earlier, marked = (quantize(adapter, tmp_path / str(n), output_version=n).manifest for n in (3, 4))
+
+    assert (marked.files, marked.output_version) == (clean.files, version)
+    assert (earlier.files == clean.files, earlier.output_version) == (version == 1, 1)
 
 
 def test_a_model_that_no_fix_touches_keeps_its_key(hub, tmp_path):

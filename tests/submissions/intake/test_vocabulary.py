@@ -2,6 +2,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from modelyard.errors import BadInput
+from modelyard.submissions import submissions
 from modelyard.submissions.records import get_record
 from tests.quantizer.jobs import edit_json
 from tests.support.installations import quick_installation, submitted
@@ -28,7 +29,7 @@ def end_turns_with_a_new_token(folder):
         (lambda folder: edit_json(folder / "generation_config.json", eos_token_id=[128009]), "128009"),
         (lambda folder: edit_json(folder / "generation_config.json", eos_token_id="</s>"), "'</s>'"),
         (lambda folder: (folder / "generation_config.json").write_text("{"), "not usable JSON"),
-        (lambda folder: (folder / "generation_config.json").write_text("{}", "utf-8-sig"), "without a BOM"),
+        (lambda folder: (folder / "generation_config.json").write_text("{}", "utf-16"), "save it as UTF-8"),
         (lambda folder: edit_json(folder / "tokenizer_config.json", model_max_length="8k"), "length '8k'"),
     ],
 )
@@ -38,6 +39,16 @@ def test_files_that_disagree_with_the_embeddings_are_refused_at_intake(damage, m
 
     with pytest.raises(BadInput, match=message):
         submitted(installation, model_repo=str(folder), formatter="tokenizer")
+
+
+def test_files_with_a_byte_order_mark_are_taken_in(tmp_path):
+    installation = quick_installation(tmp_path)
+    for file in (folder := tiny_model(tmp_path / "models/windows")).glob("*.j*"):
+        file.write_text(file.read_text("utf-8"), "utf-8-sig")
+
+    taken_in = submitted(installation, model_repo=str(folder), formatter="tokenizer")
+
+    assert submissions.load(installation.database, taken_in).pins.output_version == 4
 
 
 def test_a_token_without_an_embedding_that_no_prompt_needs_is_noted(tmp_path):

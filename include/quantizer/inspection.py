@@ -67,10 +67,11 @@ def inspect_model(
 ) -> ModelFacts:
     """`source` is a Hub repo, a folder (absolute, or starting with . or ~) or an s3:// prefix.
 
-    `admit_base` sees an adapter's base before it is touched, and may raise. A complete `mirror` of
+    `admit_base` sees an adapter's base before it is touched, and may raise BadInput. A complete `mirror` of
     `revision` is read in place of the source.
     """
     from quantizer.checkpoint.model import open_model
+    from quantizer.checkpoint.unmerged import check_unused_adapter
     from quantizer.layout import plan_layout
     from quantizer.mirror import open_mirror
     from quantizer.splitting import ROUTED, SHARED, groups_in_rows
@@ -91,6 +92,7 @@ def inspect_model(
             token=token,
             admit_base=admit_base,
         )
+        notes = check_unused_adapter(model.repo, s3_client=s3_client, token=token, admit_base=admit_base)
         layouts, refusals = {}, {}
         for scheme in Scheme:
             try:
@@ -109,7 +111,7 @@ def inspect_model(
             base_source=model.base.source if model.base else None,
             copied_files=model.copied_files,
             refusals=refusals,
-            notes=model.notes,
+            notes=model.notes | notes,
             quantization=model.quantization,
             output_version=model.output_version,
             model=model,

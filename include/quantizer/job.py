@@ -15,6 +15,7 @@ from typing import Any
 from quantizer.build import Build
 from quantizer.checkpoint.loadable import require_readable_settings
 from quantizer.checkpoint.model import Model, open_model
+from quantizer.checkpoint.unmerged import check_unused_adapter
 from quantizer.destination import Destination
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
 from quantizer.families.experts import with_experts_split
@@ -117,6 +118,7 @@ class Run:
     def model(self) -> Model:
         job, mirror = self.job, self.mirror
         model = mirror and open_mirror(mirror, job.revision, job.base_revision, job.base, job.output_version)
+        notes = {}
         if not model:
             try:
                 model = open_model(
@@ -132,6 +134,9 @@ class Run:
                         f"{error} To read the mirror instead, pass --revision {revision}."
                     ) from None
                 raise
+            # A submission's job has a version. Intake checked that, and alone knows which bases may be read.
+            if not job.output_version:
+                notes = check_unused_adapter(model.repo)
             if mirror:
                 plan_layout(model.under(job.scheme), job.scheme)  # Refuse before the copy, not after.
                 model = write_mirror(model, mirror, self.progress)
@@ -141,7 +146,7 @@ class Run:
                 stage(repo, self.scratch, self.progress, artifact_on_disk=on_disk, read_twice=read_twice)
             if read_twice or repo.is_adapter or model.quantization:  # Each of these reads tensor by tensor.
                 repo.read_ahead()
-        return model.under(job.scheme)
+        return dataclasses.replace(model.under(job.scheme), notes=model.notes | notes)
 
     @cached_property
     def family(self) -> Family | None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from quantizer.checkpoint.headers import FLOATS, ITEM_BYTES, ComputedTensor
 from quantizer.checkpoint.weights import Weight, WeightReader
-from quantizer.floats import Bits, to_float32
+from quantizer.floats import Bits, from_float32, to_float32
 from quantizer.stores.base import OnBytes
 
 GLANCE_ELEMENTS = 1024
+FIRST_ROWS_ELEMENTS = 1 << 14
 BLOCK_ELEMENTS = 1 << 18
 
 
@@ -38,6 +39,19 @@ def is_copy(one: Weight, other: Weight, on_bytes: OnBytes) -> bool:
                 return False
             on_bytes(block.nbytes)
     return True
+
+
+def starts_as(weight: Weight, original: Weight) -> bool:
+    """Whether the first rows of a float weight are those of `original`, which may have been saved in another type."""
+    if weight.shape != original.shape:
+        return False
+    converted = from_float32(to_float32(_first_rows(original), original.dtype), weight.dtype)
+    return np.array_equal(_first_rows(weight), converted)
+
+
+def _first_rows(weight: Weight) -> Bits:
+    with contextlib.closing(WeightReader([weight])) as reader:
+        return next(reader.blocks(weight, FIRST_ROWS_ELEMENTS))
 
 
 def _glance(weight: Weight, first: int, count: int) -> Bits:

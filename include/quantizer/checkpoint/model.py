@@ -121,7 +121,8 @@ def open_model(
     opened = functools.partial(open_repo, s3_client=s3_client, token=token, output_version=output_version)
     repo = opened(source, None if is_place(source) else revision)
     if repo.is_adapter:
-        model = _on_its_base(repo, base, base_revision, opened, admit_base)
+        adapter_config.require_mergeable(repo)
+        model = _on_base(repo, open_base(repo, opened, admit_base, base, base_revision))
     elif base:
         raise BadInput(f"{source} has full weights, so it needs no base. Leave out base_model (--base).")
     else:
@@ -130,15 +131,14 @@ def open_model(
     return model
 
 
-def _on_its_base(
+def open_base(
     repo: Repo,
-    base: str | None,
-    base_revision: str | None,
     opened: Callable[[str, str | None], Repo],
     admit_base: Callable[[str], object] | None,
-) -> Model:
+    base: str | None = None,
+    base_revision: str | None = None,
+) -> Repo:
     source = repo.source
-    adapter_config.require_mergeable(repo)
     named = repo.config.get("base_model_name_or_path")
     if not (base := base or named) or not isinstance(base, str):
         raise BadInput(f"{source} names no base in its adapter_config.json. Name one {NAME_THE_BASE}.")
@@ -155,22 +155,27 @@ def _on_its_base(
         ) from None
     if base_repo.is_adapter:
         raise BadInput(f"The base of {source}, {base}, is itself an adapter. {adapter_config.REMEDY}")
+    return base_repo
+
+
+def _on_base(adapter: Repo, base: Repo) -> Model:
     try:
-        return assemble(repo, base_repo)
+        return assemble(adapter, base)
     except families.AlreadyQuantized as error:
         raise BadInput(
-            f"{source} is an adapter whose base {error.cause} Name the unquantized model {NAME_THE_BASE}."
+            f"{adapter.source} is an adapter whose base {error.cause} "
+            f"Name the unquantized model {NAME_THE_BASE}."
         ) from None
 
 
 def assemble(repo: Repo, base: Repo | None) -> Model:
-    model = _whole(base or repo)
+    model = whole_model(base or repo)
     if base:
         model = _with_adapter(model, repo)
     return _with_text_relabelled(_with_spare_head_removed(model))
 
 
-def _whole(repo: Repo) -> Model:
+def whole_model(repo: Repo) -> Model:
     """If its config ties lm_head to the embeddings, it has both."""
     # Engines have their own code for this architecture, and the repo's is not copied.
     config = {key: value for key, value in repo.config.items() if key != "auto_map"}

@@ -57,7 +57,13 @@ CONFIG_DEPTH = 32
 
 class Repo:
     def __init__(
-        self, source: str, files: Files, commit: str | None = None, output_version: int = OUTPUT_VERSION
+        self,
+        source: str,
+        files: Files,
+        commit: str | None = None,
+        output_version: int = OUTPUT_VERSION,
+        *,
+        only_adapter: bool = False,
     ) -> None:
         """An earlier `output_version` sees only the files that it knew, and so gives the same revision."""
         self.source, self.files, self._commit = source, files, commit
@@ -71,7 +77,7 @@ class Repo:
                 f"{source} does not exist or has no files at its top level. Check the path: the model may be "
                 "in a subfolder."
             )
-        has_model = CONFIG in listing and any(name in listing for name in MODEL_WEIGHTS)
+        has_model = not only_adapter and CONFIG in listing and any(name in listing for name in MODEL_WEIGHTS)
         self.is_adapter = ADAPTER_CONFIG in listing and not has_model
         self.has_unused_adapter = ADAPTER_CONFIG in listing and has_model
         config_name = ADAPTER_CONFIG if self.is_adapter else CONFIG

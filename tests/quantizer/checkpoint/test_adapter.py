@@ -91,7 +91,7 @@ def test_a_base_on_the_hub_is_pinned_and_is_part_of_the_key(hub, tmp_path):
     assert audited(tmp_path / "first").key != audited(tmp_path / "second").key
 
 
-def test_an_adapter_beside_full_weights_is_left_out_and_that_is_said(base, tmp_path, caplog):
+def test_an_adapter_beside_full_weights_is_left_out_and_that_is_said(base, hub, tmp_path, caplog):
     caplog.set_level("WARNING", "quantizer")
     alone = quantize(base, tmp_path / "alone").manifest
 

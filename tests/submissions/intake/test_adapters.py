@@ -57,6 +57,19 @@ def test_a_base_that_the_adapter_names_is_recorded_but_not_resubmitted(installat
     assert not record.as_submitted().get("base_revision")
 
 
+def test_full_weights_are_compared_with_their_adapters_base_only_inside_the_roots(
+    installation, base, tmp_path
+):
+    both = tiny_model(base.with_name("both"))
+    with pytest.raises(BadInput, match="only a copy of its base"):
+        submitted(installation, model_repo=str(tiny_adapter(both, base)))
+
+    tiny_adapter(both, tiny_model(tmp_path / "outside"))
+    record = get_record(installation.database, submitted(installation, model_repo=str(both)))
+
+    assert "could not be compared" in record.notes["adapter_config.json"]
+
+
 @pytest.mark.parametrize("changes", [{}, {"max_position_embeddings": 8192}])
 def test_the_job_builds_the_artifact_that_intake_named(changes, installation, base, qlora):
     (config := base.with_name("qlora") / "config.json").write_text((base / "config.json").read_text())

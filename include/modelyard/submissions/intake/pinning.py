@@ -2,6 +2,7 @@
 
 import functools
 
+import quantizer.errors
 from modelyard.connections import Connections
 from modelyard.errors import BadInput, from_quantizer
 from modelyard.settings.schema import Settings
@@ -37,7 +38,7 @@ def pin(
             base_revision=submission.base_revision,
             s3_client=connections.s3_for(repo, submission.base_model),
             token=connections.hub_token,
-            admit_base=lambda base: require_allowed(_OWN_BASE, base, settings.allowed_roots),
+            admit_base=functools.partial(_admit_base, settings),
         )
         if submission.base_revision and not facts.base_source:
             raise BadInput(f"base_revision: {repo} has full weights, so it has no base. Leave it out.")
@@ -99,6 +100,14 @@ def pin(
         sharing=sharing,
     )
     return submission, dedicated_if_need_be(pins, schemes, asked_to_share=asked_to_share)
+
+
+def _admit_base(settings: Settings, base: str) -> None:
+    """Raises the quantizer's own error, since it can do without the base of an adapter beside full weights."""
+    try:
+        require_allowed(_OWN_BASE, base, settings.allowed_roots)
+    except BadInput as error:
+        raise quantizer.errors.BadInput(str(error)) from error
 
 
 def _pin_reward(settings: Settings, connections: Connections, given: str) -> Scorer | str:

@@ -13,8 +13,12 @@ FULLY_CHECKED = (
     *("llama", "mistral", "qwen2", "qwen3", "phi3", "gemma", "gemma2", "gemma3_text"),
     *("mixtral", "qwen2_moe", "qwen3_moe"),
 )
-# vLLM has no lm_head for these, and takes their logits from the embeddings.
-ALWAYS_TIED = ("gemma2", "gemma3n_text", "cohere", "cohere2", "cohere2_moe")
+# vLLM takes the logits of these from the embeddings, whatever the config says. Each has the output version
+# from which a head that differs is refused.
+ALWAYS_TIED = {
+    **dict.fromkeys(("gemma2", "gemma3n_text", "cohere", "cohere2", "cohere2_moe"), 1),
+    **dict.fromkeys(("cohere_compass_text", "lfm2", "lfm2_moe", "zamba2"), 4),
+}
 EMBEDDINGS = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 LINEAR = re.compile(

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from quantizer.checkpoint.families import SIZES, text_config
+from quantizer.checkpoint.families import ALWAYS_TIED, SIZES, text_config, ties_embeddings, with_text_values
 from quantizer.errors import BadInput
 
 CONTEXT = "max_position_embeddings"
@@ -27,6 +27,9 @@ def corrected_config(config: dict[str, Any], source: str) -> dict[str, Any] | No
     for part in (corrected, corrected_text, *map(text.get, ROPE_PARTS)):
         if isinstance(part, dict):
             _require_numbers(part, source)
+    if str(text.get("model_type")) in ALWAYS_TIED and not ties_embeddings(config):
+        # Its lm_head is then left out if it equals the embeddings, and otherwise refused.
+        corrected = with_text_values(corrected, tie_word_embeddings=True)
     return None if json.dumps(corrected) == json.dumps(config) else corrected  # To Python, 1.0 equals 1.
 
 

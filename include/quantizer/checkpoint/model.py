@@ -314,7 +314,7 @@ def _with_spare_head_removed(model: Model) -> Model:
     is_unusual = _has_unusual_embeddings(model.config, weights)
     if copies.may_be_copy(head, tied):
         return model if is_unusual else dataclasses.replace(model, weights=weights, spare_head=head)
-    config = _untied(model.config, model.repo.source)
+    config = _untied(model.config, model.repo.source, model.repo.output_version)
     output_version = 3 if is_unusual else model.output_version
     return dataclasses.replace(model, config=config, output_version=output_version)
 
@@ -327,9 +327,10 @@ def _with_text_relabelled(model: Model) -> Model:
     return dataclasses.replace(model, config=config, output_version=4, as_stored=as_stored)
 
 
-def _untied(config: dict[str, Any], source: str) -> dict[str, Any]:
-    """transformers unties a head that differs by itself, but vLLM follows the config."""
-    if (family := families.text_config(config).get("model_type")) in families.ALWAYS_TIED:
+def _untied(config: dict[str, Any], source: str, output_version: int = OUTPUT_VERSION) -> dict[str, Any]:
+    """Not every engine unties a head that differs by itself."""
+    family = str(families.text_config(config).get("model_type"))
+    if family in families.ALWAYS_TIED and output_version >= families.ALWAYS_TIED[family]:
         raise BadInput(
             f"{source} has an lm_head that differs from its embeddings, and vLLM serves {family} only with "
             "the two tied. Train it with both frozen, or tied."

@@ -95,6 +95,27 @@ def test_a_head_that_the_familys_server_would_not_use_is_refused(trained, tmp_pa
     assert not list(tmp_path.glob("out/*"))
 
 
+def test_a_config_that_unties_what_vllm_always_ties_is_corrected_or_refused(tmp_path):
+    for name, trained in (("equal", NO_ROW), ("trained", ONE_ROW)):
+        edit_json(with_head(tmp_path / name, trained, "gemma2") / "config.json", tie_word_embeddings=False)
+
+    assert quantize(tmp_path / "equal", tmp_path / "out").manifest.output_version == 4
+    assert is_tied(tmp_path / "out")
+    with pytest.raises(BadInput, match="serves gemma2 only"):
+        quantize(tmp_path / "trained", tmp_path / "refused")
+    assert quantize(tmp_path / "trained", tmp_path / "stored", output_version=3).manifest.output_version == 1
+
+
+def test_a_head_that_vllm_would_skip_in_silence_is_refused_unless_it_was_stored(tmp_path):
+    save_sample(source := tmp_path / "source", "lfm2")
+    edit_tensors(source, {HEAD: -load_file(source / "model.safetensors")[EMBEDDINGS]})
+
+    with pytest.raises(BadInput, match="serves lfm2 only"):
+        inspect_model(str(source))
+    quantize(source, tmp_path / "stored", "none", output_version=1)
+    assert not is_tied(tmp_path / "stored")
+
+
 @pytest.mark.parametrize("family", ["gemma2", "gemma3_text"])
 def test_an_adapter_that_saves_equal_resized_embeddings_and_head_stays_tied(family, tmp_path):
     table = np.random.default_rng(0).standard_normal((322, 128), np.float32)

@@ -4,7 +4,14 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from quantizer.checkpoint.families import ALWAYS_TIED, SIZES, text_config, ties_embeddings, with_text_values
+from quantizer.checkpoint.families import (
+    ALWAYS_TIED,
+    FULLY_CHECKED,
+    SIZES,
+    text_config,
+    ties_embeddings,
+    with_text_values,
+)
 from quantizer.errors import BadInput
 
 CONTEXT = "max_position_embeddings"
@@ -15,6 +22,15 @@ NUMBERS = (
 ROPE_PARTS = ("rope_parameters", "rope_scaling")
 # The others, such as flash_attention_2, need a package that only the trainer's machine had.
 BUILT_IN_ATTENTION = (None, "eager", "sdpa")
+# transformers' own tables of these need torch.
+ACTIVATIONS = (
+    *("gelu", "gelu_10", "gelu_accurate", "gelu_fast", "gelu_new", "gelu_python", "gelu_python_tanh"),
+    *("gelu_pytorch_tanh", "hardswish", "laplace", "leaky_relu", "linear", "mish", "prelu", "quick_gelu"),
+    *("relu", "relu2", "relu6", "sigmoid", "silu", "sqrtsoftplus", "swish", "tanh", "xielu"),
+)
+ROPE_TYPES = ("default", "dynamic", "linear", "llama3", "longrope", "proportional", "yarn")
+EARLIER_ROPE_TYPES = ("mrope", "su")  # The configs of Qwen2-VL and Phi-3 translate these.
+ACTIVATION_KEYS = ("hidden_act", "hidden_activation", "mlp_hidden_act", "activation_function", "activation")
 # An engine that cannot parse generation_config.json goes on without its stop tokens.
 SETTINGS_FILES = ("generation_config.json", "tokenizer_config.json")
 
@@ -27,6 +43,7 @@ def corrected_config(config: dict[str, Any], source: str) -> dict[str, Any] | No
     for part in (corrected, corrected_text, *map(text.get, ROPE_PARTS)):
         if isinstance(part, dict):
             _require_numbers(part, source)
+    _require_known_names(config, source)
     if str(text.get("model_type")) in ALWAYS_TIED and not ties_embeddings(config):
         # Its lm_head is then left out if it equals the embeddings, and otherwise refused.
         corrected = with_text_values(corrected, tie_word_embeddings=True)
@@ -50,6 +67,29 @@ def _require_numbers(part: dict[str, Any], source: str) -> None:
         if key in SIZES and isinstance(value, float):
             raise BadInput(
                 f"config.json in {source} is damaged: {key} is {value}. Make it a whole number, without a point."
+            )
+
+
+def unknown_names(config: dict[str, Any]) -> dict[str, object]:
+    """Activations and kinds of RoPE that transformers lacks, unless the model's family has its own. By key."""
+    text = text_config(config)
+    unknown = {key: text[key] for key in ACTIVATION_KEYS if text.get(key) not in (None, *ACTIVATIONS)}
+    for rope in map(text.get, ROPE_PARTS):
+        kind = rope.get("rope_type", rope.get("type")) if isinstance(rope, dict) else None
+        if kind not in (None, *ROPE_TYPES, *EARLIER_ROPE_TYPES):
+            unknown["rope_type"] = kind
+    return unknown
+
+
+def _require_known_names(config: dict[str, Any], source: str) -> None:
+    """Only those that are certain to be looked up. For the others, the quantizer has transformers decide."""
+    if config.get("model_type") not in FULLY_CHECKED:
+        return
+    for key, name in unknown_names(config).items():
+        if key in ("hidden_act", "hidden_activation", "rope_type"):
+            raise BadInput(
+                f"config.json in {source} is damaged: {key} is {name!r:.60}, which transformers does not have. "
+                "Use the value that the model was trained with."
             )
 
 

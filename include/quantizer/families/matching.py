@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from quantizer.checkpoint import families
+from quantizer.checkpoint.loadable import unknown_names
 from quantizer.checkpoint.model import Model
 from quantizer.families.experts import with_experts_split
 from quantizer.families.family import EXPERT, Family, place_of
@@ -12,6 +13,10 @@ from quantizer.families.table import listed_family
 
 def exact_family(model: Model) -> Family:
     """Imports torch only for a checkpoint that differs from the table's sample of its family."""
+    if unknown_names(model.config):
+        from quantizer.families.describe import meta_model
+
+        meta_model(model.config, model.repo.source)  # Refuses it, unless the family knows that name.
     if (family := listed_family(model.config)) and _covers(family, model):
         return family
     from quantizer.families.describe import describe, meta_model, require_fit

@@ -5,12 +5,16 @@ from codecs import BOM_UTF8
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from transformers.activations import ACT2FN
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from quantizer.checkpoint.loadable import ACTIVATIONS, ROPE_TYPES
 from quantizer.errors import BadInput
 from quantizer.inspection import inspect_model
 from quantizer.manifest import artifact_key
 from quantizer.schemes import Scheme
-from tests.quantizer.jobs import audited, quantize
+from tests.quantizer.families.samples import save_sample
+from tests.quantizer.jobs import audited, edit_json, quantize
 from tests.support.models import tiny_adapter, tiny_model
 
 TEMPLATE = "additional_chat_templates/tool_use.jinja"
@@ -136,6 +140,37 @@ def test_settings_that_no_engine_could_read_are_not_copied(name, content, tmp_pa
 
     with pytest.raises(BadInput, match=f"{name} in .* is not usable JSON"):
         quantize(tmp_path / "source", tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"hidden_act": "sillu"}, "hidden_act is 'sillu'"),
+        ({"hidden_act": ["silu"]}, r"hidden_act is \['silu'\]"),
+        ({"rope_scaling": {"type": "yran", "factor": 4.0}}, "rope_type is 'yran'"),
+    ],
+)
+def test_a_name_that_transformers_does_not_have_is_refused_at_intake(changes, problem, tmp_path):
+    with pytest.raises(BadInput, match=problem):
+        inspect_model(str(tiny_model(tmp_path, **changes)))
+
+
+def test_in_other_families_transformers_judges_such_a_name_before_anything_is_written(tmp_path):
+    save_sample(source := tmp_path / "source", "granite")
+    clean = quantize(source, tmp_path / "clean").manifest
+
+    edit_json(source / "config.json", activation="unused")
+    assert quantize(source, tmp_path / "taken").manifest.tensor_errors == clean.tensor_errors
+
+    edit_json(source / "config.json", hidden_act="sillu")
+    with pytest.raises(BadInput, match=r"cannot build a granite from config\.json .*sillu"):
+        quantize(source, tmp_path / "out")
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_the_known_names_are_those_of_transformers():
+    assert set(ACTIVATIONS) == set(ACT2FN)
+    assert set(ROPE_TYPES) == {"default", *ROPE_INIT_FUNCTIONS}
 
 
 def mark(file):

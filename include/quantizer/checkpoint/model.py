@@ -10,6 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from quantizer.checkpoint import adapter_config, copies, families, loadable, wrappers
 from quantizer.checkpoint.adapter import Merged
+from quantizer.checkpoint.adapter_tokenizer import (
+    SPECIAL_TOKENS,
+    TEMPLATE_FILES,
+    VOCABULARIES,
+    has_inline_end_token,
+    has_inline_template,
+)
 from quantizer.checkpoint.consistency import require_whole
 from quantizer.checkpoint.families import EMBEDDINGS, HEAD
 from quantizer.checkpoint.lora import TrainedTokens
@@ -17,7 +24,6 @@ from quantizer.checkpoint.quantized import decoding
 from quantizer.checkpoint.repo import (
     ADAPTER_CONFIG,
     CONFIG,
-    LARGEST_SMALL_FILE,
     MORE_TOKENIZER_FILES,
     TOKENIZER_FILES,
     Repo,
@@ -44,8 +50,6 @@ UNKNOWN_TOKENS = (
     "The adapter has more embeddings than its base and no tokenizer, so the base's tokenizer and chat template "
     "are used. If it was trained with added tokens, save its tokenizer beside it."
 )
-VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json"}
-TEMPLATE_FILES = "chat_template.j*"
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,8 @@ class Model:
     notes: dict[str, str] = field(default_factory=dict)
     output_version: int = 1
     merged: Merged | None = None
-    # Whether an adapter has a chat template in its tokenizer_config.json, which a file of its base would override.
-    has_inline_template: bool = False
+    # Patterns for the files of a base that would override its adapter's tokenizer_config.json.
+    overriding_files: tuple[str, ...] = ()
     # Of a quantized source, whose `weights` are decoded. `as_stored` is the source itself, if nothing changes it.
     quantization: SourceQuantization | None = None
     as_stored: "Model | None" = None
@@ -88,7 +92,7 @@ class Model:
             if files.keys() & VOCABULARIES:
                 replaced = [*TOKENIZER_FILES, *MORE_TOKENIZER_FILES, TEMPLATE_FILES]
             else:
-                replaced = [TEMPLATE_FILES] if self.has_inline_template else []
+                replaced = list(self.overriding_files)
             copied = {n: f for n, f in copied.items() if not any(fnmatch(n, p) for p in replaced)} | files
         return copied
 
@@ -242,8 +246,13 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         versions.add(4)
     if _lacks_its_tokenizer(adapter, base, weights):
         notes["added_tokens"] = UNKNOWN_TOKENS
-    if has_inline_template := _has_inline_template(adapter, base.repo):
+    overriding_files = []
+    if has_inline_template(adapter, base.repo):
+        overriding_files.append(TEMPLATE_FILES)
         versions.add(3)
+    if has_inline_end_token(adapter, base.repo):
+        overriding_files.append(SPECIAL_TOKENS)
+        versions.add(4)
     if head := _tied_head(config, weights, adapter):
         tied = families.embeddings_and_head(config, weights)
         if _has_unusual_embeddings(config, weights) and any(weights[n] != base.weights[n] for n in tied):
@@ -267,7 +276,7 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         notes=notes,
         output_version=max(versions),
         merged=merged,
-        has_inline_template=has_inline_template,
+        overriding_files=tuple(overriding_files),
         as_stored=None,
     )
 
@@ -277,16 +286,6 @@ def _lacks_its_tokenizer(adapter: Repo, base: Model, weights: dict[str, Weight])
     embeddings, _ = families.embeddings_and_head(base.config, weights)
     has_grown = embeddings in weights and weights[embeddings].shape > base.weights[embeddings].shape
     return has_grown and not any(file.name in VOCABULARIES for file in adapter.copied_files)
-
-
-def _has_inline_template(adapter: Repo, base: Repo) -> bool:
-    """Only where it matters: the adapter has no vocabulary, so it is given its base's other tokenizer files."""
-    own = {file.name: file for file in adapter.copied_files}
-    overriding = [file for file in base.copied_files if file.name == "chat_template.jinja"]
-    if adapter.output_version < 3 or own.keys() & {*VOCABULARIES, "chat_template.jinja"} or not overriding:
-        return False
-    settings = own.get("tokenizer_config.json")
-    return bool(settings and adapter.read_json(settings, LARGEST_SMALL_FILE).get("chat_template"))
 
 
 def _has_unusual_embeddings(config: dict[str, Any], weights: dict[str, Weight]) -> bool:

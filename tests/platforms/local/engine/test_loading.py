@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,7 +11,8 @@ from transformers import AutoModelForCausalLM
 from modelyard.errors import BadInput, ModelyardError
 from modelyard.platforms.local.engine.loading import load
 from tests.platforms.local.engine.serving import generate
-from tests.support.models import tiny_model
+from tests.quantizer.jobs import quantize
+from tests.support.models import tiny_adapter, tiny_model
 
 PROMPT = list(range(40, 60))
 
@@ -92,3 +94,23 @@ def test_a_context_longer_than_the_models_is_refused(tmp_path):
 def test_end_tokens_come_from_the_tokenizer_and_the_generation_config(tmp_path):
     edit_json(tiny_model(tmp_path) / "generation_config.json", eos_token_id=[0, 9])
     assert load(str(tmp_path)).end_tokens == {0, 2, 9}
+
+
+@pytest.mark.parametrize(
+    ("saved", "end", "end_tokens", "version"),
+    [
+        ("tokenizer*.json", "<|endoftext|>", {0, 2}, 1),
+        ("tokenizer_config.json", "<|endoftext|>", {0, 2}, 4),
+        ("tokenizer_config.json", "<|im_end|>", {2}, 1),
+    ],
+)
+def test_a_merged_adapter_stops_at_its_own_end_token_and_its_bases(saved, end, end_tokens, version, tmp_path):
+    adapter = tiny_adapter(tmp_path / "adapter", base := tiny_model(tmp_path / "base"))
+    (base / "special_tokens_map.json").write_text('{"eos_token": {"content": "<|im_end|>"}}')
+    for file in base.glob(saved):
+        shutil.copy(file, adapter)
+    edit_json(adapter / "tokenizer_config.json", eos_token=end)
+
+    manifest = quantize(adapter, tmp_path / "out", "none").manifest
+
+    assert (load(str(tmp_path / "out")).end_tokens, manifest.output_version) == (end_tokens, version)

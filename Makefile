@@ -46,6 +46,7 @@ test-families: .venv/.dev
 
 families-table: .venv/.dev
 	$(BIN)/python -m tests.quantizer.families.write_table
+	OMP_NUM_THREADS=1 $(BIN)/python -m tests.quantizer.families.write_expected
 
 astro:
 	$(PYTHON) astro/stage.py

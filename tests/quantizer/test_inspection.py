@@ -93,7 +93,7 @@ def indexed(**places):
         ),
         (configured(vocab_size=321), "vocab_size is 321, but"),
         (configured(num_key_value_heads=4), r"num_key_value_heads \* head_dim is 128, but"),
-        (configured(num_hidden_layers=1), "num_hidden_layers is 1, but there are more"),
+        (configured(num_hidden_layers=1), "num_hidden_layers is 1, but they have 2"),
         (
             configured(architectures=["Gemma3ForConditionalGeneration"], vision_config={"patch_size": 14}),
             "Gemma3ForConditionalGeneration, not a causal language model",
@@ -109,7 +109,7 @@ def indexed(**places):
             configured(model_type="falcon", architectures=["MyForCausalLM"], auto_map={"AutoModel": "x.Y"}),
             "needs code from its repo",
         ),
-        (configured(num_hidden_layers=10**12), r"lacks model\.layers\.2\.self_attn"),
+        (configured(num_hidden_layers=10**12), "num_hidden_layers is 1000000000000, but they have 2"),
         (rewritten("config.json", lambda text: text[:-3]), r"config\.json .* is not usable JSON"),
         (rewritten(SHARD, lambda data: data[:-1]), f"{SHARD} .* is truncated: it has"),
         (rewritten(SHARD, lambda data: b""), "is truncated or is not a safetensors file"),

@@ -1,11 +1,15 @@
 """Whether a checkpoint's config and weights make one whole model, as far as that can be told without torch."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from quantizer.checkpoint import families, wrappers
 from quantizer.checkpoint.headers import FLOATS
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
+from quantizer.families.expected import Doubt, Shapes, doubts, text_values
+from quantizer.families.table import listed_family
 
 PER_LAYER_KEYS = ("layer_types", "mlp_layer_types")
 
@@ -18,26 +22,33 @@ def require_whole(config: dict[str, Any], weights: dict[str, Weight], source: st
     if not weights:
         raise BadInput(f"The weight files of {source} hold no tensors. Save the model again.")
     wrappers.require_gathered(weights.values())
-    _require_entry_for_each_layer(config, source)
-    shapes = {name: weight.shape for name, weight in weights.items()}
-    if config.get("model_type") in families.FULLY_CHECKED:
-        _require_every_tensor(config, weights, source)
-        problem = families.contradiction(config, shapes)
-    else:
-        problem = families.miscount(config, shapes)
-    if problem:
-        raise BadInput(
-            f"config.json in {source} does not fit its weights: {problem}. Use the one saved with them."
-        )
-
-
-def _require_every_tensor(config: dict[str, Any], weights: dict[str, Weight], source: str) -> None:
-    if problem := families.impossible_size(config):
+    if config.get("model_type") in families.LLAMA_LIKE and (problem := families.impossible_size(config)):
         raise BadInput(f"config.json in {source} is damaged: {problem}. Make it a whole number above 0.")
-    if absent := families.missing_tensor(config, weights):
+    _require_entry_for_each_layer(config, source)
+    _require_fit(config, {name: weight.shape for name, weight in weights.items()}, source)
+
+
+def _require_fit(config: dict[str, Any], shapes: Shapes, source: str) -> None:
+    found = itertools.chain(_miscounts(config, shapes), doubts(config, shapes))
+    if not (doubt := next((each for each in found if each.is_certain), None)):
+        return
+    if doubt.missing:
         raise BadInput(
-            f"{source} lacks {absent}, which its config.json calls for. Save the whole model again."
+            f"{source} lacks {doubt.missing}, which its config.json calls for. Save the whole model again."
         )
+    raise BadInput(
+        f"config.json in {source} does not fit its weights: {doubt.misfit}. Use the one saved with them."
+    )
+
+
+def _miscounts(config: dict[str, Any], shapes: Shapes) -> Iterator[Doubt]:
+    """Of the layers and the tokens."""
+    family, values = listed_family(config), text_values(config)
+    for key, found in family.sizes_in(shapes).items() if family else ():
+        if families.is_size(stated := values.get(key)) and stated != found:
+            explanation = families.MORE_LAYERS if found > stated else families.FEWER_LAYERS
+            is_explained = key == "num_hidden_layers" and any(map(explanation.search, values))
+            yield Doubt(not is_explained, misfit=f"{key} is {stated}, but they have {found}")
 
 
 def _require_entry_for_each_layer(config: dict[str, Any], source: str) -> None:

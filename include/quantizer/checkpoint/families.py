@@ -1,15 +1,15 @@
 """What we know of each architecture: whether it is a causal LM, and which tensors are linear layers."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeGuard
 
 from quantizer.errors import BadInput
 from quantizer.families.table import listed_family
 
-# `missing_tensor` and `contradiction` know every tensor of these, so intake can check them in full.
-FULLY_CHECKED = (
+# The tensors of these have Llama's names, and transformers knows them by no others.
+LLAMA_LIKE = (
     *("llama", "mistral", "qwen2", "qwen3", "phi3", "gemma", "gemma2", "gemma3_text"),
     *("mixtral", "qwen2_moe", "qwen3_moe"),
 )
@@ -28,14 +28,6 @@ LINEAR = re.compile(
     r"|block_sparse_moe\.experts\.\d+\.w[123]"
     r")\.weight"
 )
-# The config's keys for the rows and columns of a matrix. The other matrices follow from these.
-SIDES = {
-    re.compile(r"(embed_tokens|lm_head)\.weight$"): ("vocab_size", "hidden_size"),
-    re.compile(r"\.o_proj\.weight$"): ("hidden_size", "num_attention_heads * head_dim"),
-    re.compile(r"\.k_proj\.weight$"): ("num_key_value_heads * head_dim", "hidden_size"),
-    re.compile(r"\.(mlp\.down_proj|w2)\.weight$"): ("hidden_size", "intermediate_size"),
-    re.compile(r"\.experts\.\d+\.down_proj\.weight$"): ("hidden_size", "moe_intermediate_size"),
-}
 SIZES = (
     *("vocab_size", "hidden_size", "intermediate_size", "moe_intermediate_size", "max_position_embeddings"),
     *("num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
@@ -158,46 +150,7 @@ def omitted_by_tying(config: dict[str, Any], names: Collection[str]) -> str | No
     if HEAD not in names:
         return HEAD
     # Other families may have their embeddings under another name.
-    return EMBEDDINGS if EMBEDDINGS not in names and config.get("model_type") in FULLY_CHECKED else None
-
-
-def missing_tensor(config: dict[str, Any], names: Collection[str]) -> str | None:
-    """A tensor that the config calls for and that engines would otherwise fill with noise."""
-    return next((name for name in _called_for(config, names) if name not in names), None)
-
-
-def _called_for(config: dict[str, Any], names: Collection[str]) -> Iterator[str]:
-    family = config["model_type"]
-    yield from (EMBEDDINGS, "model.norm.weight", *([] if ties_embeddings(config) else [HEAD]))
-    attention = [f"{part}_proj.weight" for part in (["qkv", "o"] if family == "phi3" else "qkvo")]
-    norms = ["input", "post_attention"]
-    if family in ("qwen2", "qwen2_moe") and config.get("qkv_bias", True):
-        attention += [f"{part}_proj.bias" for part in "qkv"]
-    if family in ("qwen3", "qwen3_moe", "gemma3_text"):
-        attention += ["q_norm.weight", "k_norm.weight"]
-    if family in ("gemma2", "gemma3_text"):
-        norms += ["pre_feedforward", "post_feedforward"]
-    for layer in range(config.get("num_hidden_layers") or 0):
-        prefix = f"model.layers.{layer}"
-        yield from (f"{prefix}.self_attn.{name}" for name in attention)
-        yield from (f"{prefix}.{norm}_layernorm.weight" for norm in norms)
-        yield from (f"{module}.weight" for module in _feed_forward(config, prefix, names))
-
-
-def _feed_forward(config: dict[str, Any], layer: str, names: Collection[str]) -> Iterator[str]:
-    family, gated = config["model_type"], ("gate_proj", "up_proj", "down_proj")
-    block, parts = f"{layer}.mlp", ("gate_up_proj", "down_proj") if family == "phi3" else gated
-    if family == "mixtral" and f"{block}.gate.weight" not in names:
-        block, parts = f"{layer}.block_sparse_moe", ("w1", "w2", "w3")
-    if f"{block}.gate.weight" not in names and f"{block}.experts.0.{parts[0]}.weight" not in names:
-        yield from (f"{block}.{part}" for part in parts)
-        return
-    yield f"{block}.gate"
-    if f"{block}.experts.down_proj" not in names:  # Fused experts can still be copied.
-        for expert in range(config.get("num_local_experts") or config.get("num_experts") or 0):
-            yield from (f"{block}.experts.{expert}.{part}" for part in parts)
-    if family == "qwen2_moe":
-        yield from (f"{block}.shared_expert_gate", *(f"{block}.shared_expert.{part}" for part in gated))
+    return EMBEDDINGS if EMBEDDINGS not in names and config.get("model_type") in LLAMA_LIKE else None
 
 
 def is_size(value: object) -> TypeGuard[int]:
@@ -213,34 +166,3 @@ def experts_of(config: Mapping[str, Any]) -> int:
 def impossible_size(config: dict[str, Any]) -> str | None:
     wrong = (key for key in SIZES if config.get(key) and not is_size(config[key]))
     return next((f"{key} is {config[key]!r:.60}" for key in wrong), None)
-
-
-def miscount(config: dict[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
-    """The part of `contradiction` that is certain for any family of the table: the layers and the tokens."""
-    family, text = listed_family(config), text_config(config)
-    for key, found in family.sizes_in(shapes).items() if family else ():
-        if not is_size(stated := text.get(key)) or stated == found:
-            continue
-        explanation = MORE_LAYERS if found > stated else FEWER_LAYERS
-        if key != "num_hidden_layers" or not any(map(explanation.search, text)):
-            return f"{key} is {stated}, but they have {found}"
-    return None
-
-
-def contradiction(config: dict[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
-    """A size that the config states and a tensor does not have. Sizes left to a default are not checked."""
-    sizes = {key: value for key, value in config.items() if isinstance(value, int)}
-    for heads in ("num_attention_heads", "num_key_value_heads"):
-        if heads in sizes and "head_dim" in sizes:
-            sizes[f"{heads} * head_dim"] = sizes[heads] * sizes["head_dim"]
-    for name, shape in shapes.items():
-        keys = next((keys for pattern, keys in SIDES.items() if pattern.search(name)), ())
-        if keys and len(shape) != len(keys):
-            return f"{name} should be a matrix, but is {list(shape)}"
-        for key, side in zip(keys, shape, strict=False):
-            if sizes.get(key, side) != side:
-                return f"{key} is {sizes[key]}, but {name} is {list(shape)}"
-    layers = sizes.get("num_hidden_layers")
-    if any(name.startswith(f"model.layers.{layers}.") for name in shapes):
-        return f"num_hidden_layers is {layers}, but there are more"
-    return None

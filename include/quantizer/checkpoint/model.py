@@ -196,9 +196,10 @@ def whole_model(repo: Repo) -> Model:
     output_version = 2 if repo.later_files or as_saved != (config, set(weights)) else 1
     if repo.output_version > 2 and (published := wrappers.with_published_experts(config, weights)):
         output_version, weights = 3, published
-    if repo.output_version > 2 and (heads := wrappers.other_heads(config, weights)):
-        output_version, weights = 3, {name: w for name, w in weights.items() if name not in heads}
-        notes |= {name.partition(".")[0]: wrappers.LEFT_OUT for name in heads}
+    since = 3 if config.get("model_type") in families.LLAMA_LIKE else 4
+    if repo.output_version >= since and (heads := wrappers.other_heads(config, weights)):
+        output_version, weights = since, {name: w for name, w in weights.items() if name not in heads}
+        notes |= dict.fromkeys(heads.values(), wrappers.LEFT_OUT)
     if repo.output_version > 3 and (corrected := loadable.corrected_config(config, repo.source)):
         output_version, config = 4, corrected
     if repo.loses_byte_order_mark:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from quantizer.checkpoint.families import FULLY_CHECKED
+from quantizer.checkpoint.families import LLAMA_LIKE, MORE_LAYERS, has_tower
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
 from quantizer.families.table import listed_family
@@ -14,6 +14,7 @@ from quantizer.families.table import listed_family
 _ANYWHERE = re.compile(r"(?<![^.])(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _IN_FRONT = re.compile(r"^((module|pretrained_model|policy|base_model\.model)\.)+")
 _CRITIC = re.compile(r"(v_head|value_head|value_model)\.")
+_TASK_HEADS = ("score", "classifier", "qa_outputs")  # Of transformers' classes for other tasks.
 _UNMERGED = re.compile(r".*\.(base_layer|modules_to_save|lora_[AB])\.")
 LEFT_OUT = "Left out: it was used only in training, and vLLM cannot load a model that has it."
 
@@ -52,11 +53,22 @@ def unwrapped(weights: dict[str, Weight], source: str) -> tuple[dict[str, Weight
     return kept, notes
 
 
-def other_heads(config: dict[str, Any], names: Collection[str]) -> list[str]:
-    """Such as a reward model's `score`. Only some families are known to need nothing beside the model and its head."""
-    if config.get("model_type") not in FULLY_CHECKED or not any(name.startswith("model.") for name in names):
-        return []
-    return [name for name in names if not name.startswith(("model.", "lm_head."))]
+def other_heads(config: dict[str, Any], names: Collection[str]) -> dict[str, str]:
+    """The tensors of heads that transformers ignores, such as a reward model's `score`, and each one's head."""
+    if config.get("model_type") in LLAMA_LIKE and any(name.startswith("model.") for name in names):
+        return {name: name.partition(".")[0] for name in names if not name.startswith(("model.", "lm_head."))}
+    family = listed_family(config)
+    modules = {name: name.removeprefix("language_model.").partition(".")[0] for name in names if "." in name}
+    if not family or not any(map(family.part, names)) or modules.keys().isdisjoint(family.embeddings):
+        return {name: module for name, module in modules.items() if module in _TASK_HEADS}
+    # Engines skip the layers for speculative decoding, and a tower may be published under names that we lack.
+    return {
+        name: module
+        for name, module in modules.items()
+        if module == family.root(name) and module not in family.roots and not family.part(name)
+        if not MORE_LAYERS.search(module)
+        if not has_tower(config) or module in _TASK_HEADS or module.endswith("_head")
+    }
 
 
 def with_published_experts(config: dict[str, Any], weights: dict[str, Weight]) -> dict[str, Weight] | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from quantizer.checkpoint import families
 from quantizer.checkpoint.loadable import unknown_names
 from quantizer.checkpoint.model import Model
+from quantizer.families.expected import doubts
 from quantizer.families.experts import with_experts_split
 from quantizer.families.family import EXPERT, Family, place_of
 from quantizer.families.table import listed_family
@@ -49,22 +50,18 @@ def likely_family(model: Model) -> Family:
 
 
 def _covers(family: Family, model: Model) -> bool:
-    if model.config.get("model_type") in families.FULLY_CHECKED:
+    if any(doubts(model.config, {name: weight.shape for name, weight in model.weights.items()})):
+        return False
+    if model.config.get("model_type") in families.LLAMA_LIKE:
         parts = {family.part(name) for name, weight in model.weights.items() if len(weight.shape) > 1}
         return parts <= {None, *family.linear, *family.kept}
     text = families.text_config(model.config)
     places = [place for name in model.weights if (place := place_of(name)) and place.stack in family.stacks]
     experts = Counter((place.layer, place.part) for place in places if EXPERT.fullmatch(place.part))
-    shapes = {
-        name: weight.shape
-        for name, weight in model.weights.items()
-        if family.part(name) or name in family.embeddings or name in family.head
-    }
     return (
         family.architecture == model.architecture
         and family.outlines_of(model.weights) <= set(family.outlines)
         and len({place.layer for place in places}) == text.get("num_hidden_layers")
         and set(experts.values()) <= {families.experts_of(text)}
-        and not families.contradiction(text, shapes)
         and (families.ties_embeddings(model.config) or any(name in model.weights for name in family.head))
     )

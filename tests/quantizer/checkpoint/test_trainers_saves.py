@@ -230,3 +230,18 @@ def test_weights_that_are_still_in_parts_are_told_how_to_be_joined(file, message
 
     with pytest.raises(BadInput, match=message):
         inspect_model(str(tmp_path))
+
+
+def test_a_stray_head_is_left_out_in_any_family_under_a_new_key(tmp_path):
+    granite = {"model_type": "granite", "architectures": ["GraniteForCausalLM"], "dtype": "float32"}
+    quantize(tiny_model(tmp_path / "plain", **granite), tmp_path / "clean")
+    source = tiny_model(
+        tmp_path / "source", edit=renamed(str, {"ranker.weight": np.ones((1, 128))}), **granite
+    )
+
+    before, after = (quantize(source, tmp_path / str(n), output_version=n).manifest for n in (3, 4))
+
+    np.testing.assert_equal(tensors_and_config(tmp_path / "4"), tensors_and_config(tmp_path / "clean"))
+    assert after.notes["ranker"].startswith("Left out")
+    assert "ranker.weight" in load_file(tmp_path / "3/model.safetensors")
+    assert (before.output_version, after.output_version) == (1, 4)

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from quantizer.checkpoint.families import FULLY_CHECKED
+from quantizer.checkpoint.families import LLAMA_LIKE
 from quantizer.checkpoint.headers import FLOATS, ITEM_BYTES, ComputedTensor
 from quantizer.checkpoint.quantized.formats import FINDERS, Packed, Undecodable
 from quantizer.checkpoint.weights import NotFinite, Weight
@@ -97,7 +97,7 @@ def _floats(config: dict[str, Any], weights: dict[str, Weight], found: list[Pack
 
 def _has_no_bias(config: dict[str, Any], name: str) -> bool:
     """AutoGPTQ stores a bias of zeros for layers that have none."""
-    if config.get("model_type") not in FULLY_CHECKED:
+    if config.get("model_type") not in LLAMA_LIKE:
         return False
     if ".self_attn." not in name:
         return not config.get("mlp_bias")

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -85,23 +85,25 @@ class Merged:
             elif WRAPPER.sub("", module) not in self._factors:
                 raise self._misfit(module)
 
-    def require_change(self) -> None:
-        """Reads as far as the first trained value, which is nearly always in the first tensor."""
-        modules, names = (
-            [name for name in saved if not families.is_in_tower(self._config, name)]
-            for saved in (self._factors, self._whole)
-        )
-        if not modules and not names:
+    def require_text(self) -> None:
+        if not self._outside_towers([*self._factors, *self._whole]):
             raise BadInput(
                 f"{self._adapter.source} would change nothing in its base's replies: it trains only a tower, "
                 "and only text is served. Name an adapter of the language model."
             )
-        idle = all(self._is_idle(module, self._factors[module]) for module in modules)
+
+    def require_change(self) -> None:
+        """Of the language model, if it has tensors for that. Reads as far as the first trained value."""
+        modules, names = self._outside_towers(self._factors), self._outside_towers(self._whole)
+        idle = bool(modules or names) and all(self._is_idle(each, self._factors[each]) for each in modules)
         if idle and all(self._is_copy(self._find(name) or name) for name in names):
             raise BadInput(
                 f"{self._adapter.source} would change nothing in its base: its factors are still zero, as "
                 "before training. Name a checkpoint that was saved after training."
             )
+
+    def _outside_towers(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if not families.is_in_tower(self._config, name)]
 
     def notes(self) -> dict[str, str]:
         notes = {"tower": TOWER_LEFT_OUT.format(self._left_out[0])} if self._left_out else {}

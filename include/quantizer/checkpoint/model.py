@@ -263,9 +263,12 @@ def _with_adapter(base: Model, adapter: Repo) -> Model:
         elif adapter.config.get("ensure_weight_tying") and adapter.output_version > 1:
             versions.add(2 if weights[head.name] != head else 1)
             weights[head.name] = head
-    # Weights in a .bin file have to be downloaded first, so the job checks those.
-    if not adapter.is_pickled and not base.repo.is_pickled:
-        merged.require_change()
+    # An earlier version is asked for by a stored submission, which must still take new targets.
+    if adapter.output_version > 3:
+        merged.require_text()
+        # Weights in a .bin file have to be downloaded first, so the job checks those.
+        if not adapter.is_pickled and not base.repo.is_pickled:
+            merged.require_change()
     if max(versions) == 1:
         adapter.leave_out_trained_config()
     return dataclasses.replace(

@@ -333,7 +333,9 @@ def test_a_towers_factors_need_not_fit_but_do_not_count_as_a_change(base, tmp_pa
     namesake = "model.vision_model.layers.0.self_attn.q_proj"
     assert namesake in inspect_model(adapter_of(namesake, QUERY)).notes["tower"]
     with pytest.raises(BadInput, match="trains only a tower"):
-        inspect_model(adapter_of("model.vision_tower.encoder.layers.0.self_attn.q_proj"))
+        inspect_model(of_tower := adapter_of("model.vision_tower.encoder.layers.0.self_attn.q_proj"))
+    # As for a new target of a submission that an earlier release took in.
+    assert quantize(of_tower, tmp_path / "stored", output_version=1).manifest.output_version == 1
 
 
 def test_a_template_in_an_adapters_tokenizer_config_is_not_overridden_by_its_bases_file(base, tmp_path):

@@ -9,7 +9,7 @@ from quantizer.adapters.factors import factors_of, rank_of
 from quantizer.adapters.tokens import token_obstacle
 from quantizer.checkpoint.adapter_config import with_trained_positions
 from quantizer.checkpoint.families import is_in_tower
-from quantizer.checkpoint.lora import AddedBias, Dora, EachExpertsLora, ExpertsLora, TrainedTokens
+from quantizer.checkpoint.lora import AddedBias, Dora, ExpertsLora, InRows, TrainedTokens
 from quantizer.checkpoint.model import Model, assemble
 from quantizer.families.family import Family
 from quantizer.families.matching import likely_family
@@ -19,13 +19,12 @@ from quantizer.schemes import Scheme
 SLOT_RANKS = (16, 32, 64, 128, 256, 320, 512)
 # The gates of linear attention are too small to quantize, and vLLM adapts them like any linear layer.
 _SMALL_LINEAR = tuple(f"linear_attn.in_proj_{name}.weight" for name in ("a", "b", "ba"))
-_ON_EXPERTS = "it targets the experts of a mixture, which are served only merged"
 _OTHER_UPDATES = {
     Dora: "it uses DoRA, which vLLM cannot load as an adapter",
     AddedBias: "it uses lora_bias, which vLLM cannot load as an adapter",
     TrainedTokens: "it trains token embeddings (trainable_token_indices), which belong to the base",
-    ExpertsLora: _ON_EXPERTS,
-    EachExpertsLora: _ON_EXPERTS,
+    ExpertsLora: "it targets the experts of a mixture, which are served only merged",
+    InRows: "it targets experts or matrices that its base stores joined, which are served only merged",
 }
 
 

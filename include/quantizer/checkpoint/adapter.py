@@ -19,8 +19,8 @@ from quantizer.checkpoint.headers import FLOATS
 from quantizer.checkpoint.lora import (
     AddedBias,
     Dora,
-    EachExpertsLora,
     ExpertsLora,
+    InRows,
     Lora,
     TrainedTokens,
     values_of,
@@ -29,6 +29,7 @@ from quantizer.checkpoint.repo import Repo
 from quantizer.checkpoint.weights import Update, Weight
 from quantizer.errors import BadInput
 from quantizer.families.family import EXPERT, Family
+from quantizer.families.joined import stored_rows
 from quantizer.families.table import listed_family
 
 # A state dict that did not pass through PEFT's `save_pretrained` still has the adapter's name, `default`.
@@ -167,17 +168,24 @@ class Merged:
         if "tokens_delta" in parts:
             self._update(module, "weight", self._tokens(module, parts["tokens_delta"]))
             return
-        weight, embedding = self._weight(module, "weight"), "embedding_A" in parts
+        embedding = "embedding_A" in parts
         down, up = self._pair(module, parts, "embedding_" if embedding else "")
         transposed = embedding or bool(self._adapter.config.get("fan_in_fan_out"))
         outputs, inputs = up.shape[0], down.shape[1]
-        if weight.shape != ((inputs, outputs) if transposed else (outputs, inputs)):
+        holders = self._holders(module)
+        weight = holders[0][0] if holders else self._weight(module, "weight")
+        shape = (len(holders[0][1]), *weight.shape[1:]) if holders else weight.shape
+        if shape != ((inputs, outputs) if transposed else (outputs, inputs)):
             raise self._misfit(module)
         lora = Lora(down, up, self._matrix_scale(module, down.shape[0]), transposed)
         lengths, bias = parts.get("magnitude_vector"), parts.get("B.bias")
         if any(each.count != outputs or each.dtype not in FLOATS for each in (lengths, bias) if each):
             raise self._misfit(module)
-        self._update(module, "weight", Dora(lora, lengths, weight) if lengths else lora)
+        update = Dora(lora, lengths, weight) if lengths else lora
+        for holder, rows in holders:
+            self._update_rows(holder, rows, update)
+        if not holders:
+            self._update(module, "weight", update)
         if bias and not self._find(f"{module}.bias"):
             raise BadInput(
                 f"{self._adapter.source} uses lora_bias, and {module} has no bias in its base to add that to. "
@@ -185,6 +193,20 @@ class Merged:
             )
         if bias:
             self._update(module, "bias", AddedBias(bias, lora.scale))
+
+    def _holders(self, module: str) -> list[tuple[Weight, range]]:
+        """If transformers cuts or joins the module's matrix: the stored ones, and where it lies in each."""
+        name = f"{module}.weight"
+        if self._find(name) or not (part := self._family.part(name)):
+            return []
+        found = [
+            (self.weights.get(self._find(name.removesuffix(part) + stored) or ""), height, rows)
+            for stored, height, rows in stored_rows(self._config, self._family, part)
+        ]
+        holders = [
+            (weight, rows) for weight, height, rows in found if weight and weight.shape[:1] == (height,)
+        ]
+        return holders if len(holders) == len(found) else []
 
     def _tokens(self, module: str, trained: Weight) -> TrainedTokens:
         tokens, shape = (
@@ -250,9 +272,7 @@ class Merged:
         if self._factors[module].keys() != {"A", "B"}:
             raise BadInput(f"{self._adapter.source} has more than plain LoRA for {module}. {REMEDY}")
         lora = Lora(down, up, self._scale(module, down.shape[0]), transposed=True)
-        others = weight.update.by_expert if isinstance(weight.update, EachExpertsLora) else {}
-        update = EachExpertsLora({**others, expert: lora}, height=weight.shape[1])
-        self.weights[weight.name] = replace(weight, update=update)
+        self._update_rows(weight, range(expert * weight.shape[1], (expert + 1) * weight.shape[1]), lora)
 
     def _stack(self, module: str, parameter: str) -> tuple[tuple[int, ...], list[tuple[str, int, int]]]:
         """A stacked parameter's shape, and each weight that holds a part of it, with its expert and row."""
@@ -310,6 +330,10 @@ class Merged:
     def _update(self, module: str, kind: str, update: Update) -> None:
         weight = self._weight(module, kind)
         self.weights[weight.name] = replace(weight, update=update)
+
+    def _update_rows(self, weight: Weight, rows: range, update: Update) -> None:
+        others = weight.update.by_rows if isinstance(weight.update, InRows) else {}
+        self.weights[weight.name] = replace(weight, update=InRows({**others, rows: update}))
 
     def _misfit(self, module: str) -> BadInput:
         return BadInput(

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from quantizer.checkpoint.weights import Merge, Weight, WeightReader
+from quantizer.checkpoint.weights import Merge, Update, Weight, WeightReader
 from quantizer.floats import Floats, to_float32
 
 SMALLEST_LENGTH = 1e-30
@@ -97,19 +97,20 @@ class ExpertsLora:
 
 
 @dataclass(frozen=True)
-class EachExpertsLora:
-    """Factors of their own for some of the experts that one tensor stacks."""
+class InRows:
+    """Updates of their own for some of a tensor's rows: an expert's, or those of a matrix that is stored joined."""
 
-    by_expert: Mapping[int, Lora]
-    height: int
+    by_rows: Mapping[range, Update]
 
     def merger(self) -> Merge:
-        adders = {expert: lora.merger() for expert, lora in self.by_expert.items()}
+        mergers = {run: update.merger() for run, update in self.by_rows.items()}
 
         def merge(values: Floats, rows: slice) -> Floats:
-            for expert, own, block in _by_expert(values, rows.start, self.height):
-                if expert in adders:
-                    block[:] = adders[expert](block, own)
+            for run, merge_run in mergers.items():
+                start, stop = max(run.start, rows.start), min(run.stop, rows.stop)
+                if start < stop:
+                    block = values[start - rows.start : stop - rows.start]
+                    block[:] = merge_run(block, slice(start - run.start, stop - run.start))
             return values
 
         return merge

@@ -118,6 +118,7 @@ def describe(model: Any, names: Collection[str] = ()) -> Family:
         fused=fused,
         converted=any(loading.is_decoded(source.converter, quantized) for source in kept_sources),
         unpackable=sorted(unpackable.union(_REARRANGED_BY_VLLM.get(model.config.model_type, ()))),
+        joined=dict(loading.joined(quantized[name] for name in sorted(rearranged))),
         unpackable_classes=_UNNAMED_IN_VLLM.get(model.config.model_type, []),
         needs_weights=loading.needs_weights(model, quantized),
         unloadable=loading.always_fails(get_model_conversion_mapping(model), quantized),

@@ -51,6 +51,8 @@ class Family:
     """Whether transformers joins or reshapes some of the kept weights as it loads them."""
     unpackable: list[str] = field(default_factory=list)
     """The linear parts whose rows a loader rearranges. It would do the same to a packed matrix's `weight_shape`."""
+    joined: dict[str, list[str]] = field(default_factory=dict)
+    """Those of them whose rows are simply the rows of others, in order. Either side may be the stored one."""
     unpackable_classes: list[str] = field(default_factory=list)
     """vLLM's classes for those parts, where its layers have no names that match ours."""
     needs_weights: bool = False
@@ -89,7 +91,8 @@ class Family:
         if (place := place_of(loaded)) and place.stack in self.stacks:
             parts = [loaded.split(f".{place.layer}.", 1)[1]]
             parts += [part for part, other in self.renamed.items() if other == place.part]
-            spellings = [f"{stack}.{place.layer}.{part}" for stack in self.stacks for part in parts]
+            stacks = (place.stack, *self.stacks)  # Its own first, since HRM has two with the same parts.
+            spellings = [f"{stack}.{place.layer}.{part}" for stack in stacks for part in parts]
         return next((name for name in (loaded, *spellings) if name in names), None)
 
     def sizes_in(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:

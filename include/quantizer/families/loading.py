@@ -1,12 +1,13 @@
 """What transformers' loader does with a compressed-tensors checkpoint of a model."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from transformers.core_model_loading import WeightConverter, WeightRenaming, apply_renamings
 
 from quantizer.families.definition import Source
+from quantizer.families.family import place_of
 
 _REARRANGEMENTS = ("Chunk", "Split", "Concatenate", "Interleave")
 
@@ -23,6 +24,18 @@ def scales_follow(transforms: list[Any], source: Source) -> bool:
 def _renames_scale(stored: str, renamings: list[WeightRenaming]) -> bool:
     scale = apply_renamings(f"{stored}_scale", renamings)
     return stored.endswith(".weight") and scale.startswith(apply_renamings(stored, renamings))
+
+
+def joined(rearranged: Iterable[Source]) -> Iterator[tuple[str, list[str]]]:
+    """Each part that is the rows of other parts, one after another, and those parts."""
+    for source in rearranged:
+        if not any(type(step).__name__ == "Interleave" for step in source.converter.operations):
+            stored = [source.names[pattern][0] for pattern in source.converter.source_patterns]
+            (whole,), pieces = (
+                [place.part for name in names if (place := place_of(name))]
+                for names in sorted((stored, source.targets), key=len)
+            )
+            yield whole, pieces
 
 
 def is_decoded(converter: Any, quantized: Collection[str]) -> bool:

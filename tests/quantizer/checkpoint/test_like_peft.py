@@ -215,9 +215,23 @@ def test_factors_reach_a_base_whose_files_have_other_names_than_its_modules(fami
     assert_like_peft(tmp_path / "base", tmp_path, **options)
 
 
-def test_factors_of_a_matrix_that_is_stored_joined_are_refused_for_that(tmp_path):
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("sarvam_moe", {"target_modules": ["k_proj", "v_proj"], "use_dora": True}),
+        ("hrm_text", {"target_modules": "all-linear"}),
+    ],
+)
+def test_factors_are_merged_into_their_rows_of_a_matrix_that_is_stored_joined(family, options, tmp_path):
+    save_sample(tmp_path / "base", family)
+
+    assert_like_peft(tmp_path / "base", tmp_path, **options)
+
+
+def test_factors_of_a_joined_matrix_are_refused_if_the_config_does_not_say_where_they_go(tmp_path):
     save_sample(tmp_path / "base", "sarvam_moe")
     trained(tmp_path / "base", tmp_path / "adapter", target_modules=["q_proj"])
+    edit_json(tmp_path / "base/config.json", num_key_value_heads=None)
 
     with pytest.raises(BadInput, match="q_proj, which transformers cuts or joins"):
         quantize(tmp_path / "adapter", tmp_path / "out")

@@ -6,7 +6,7 @@ from typing import Any
 
 from quantizer.checkpoint.families import (
     ALWAYS_TIED,
-    FULLY_CHECKED,
+    LLAMA_LIKE,
     SIZES,
     text_config,
     ties_embeddings,
@@ -83,7 +83,7 @@ def unknown_names(config: dict[str, Any]) -> dict[str, object]:
 
 def _require_known_names(config: dict[str, Any], source: str) -> None:
     """Only those that are certain to be looked up. For the others, the quantizer has transformers decide."""
-    if config.get("model_type") not in FULLY_CHECKED:
+    if config.get("model_type") not in LLAMA_LIKE:
         return
     for key, name in unknown_names(config).items():
         if key in ("hidden_act", "hidden_activation", "rope_type"):

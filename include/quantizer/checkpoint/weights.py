@@ -40,14 +40,8 @@ class Weight(TensorSpec):
         return cls(name or stored.name, stored.dtype, stored.shape, repo, stored)
 
     def read(self) -> Bits:
-        whole = np.empty(self.count, f"u{ITEM_BYTES[self.dtype]}")
-        filled = 0
         with contextlib.closing(WeightReader([self])) as reader:
-            for block in reader.blocks(self, 1 << 20):
-                whole[filled : filled + block.size] = block.ravel()
-                filled += block.size
-        self.require_finite(whole)
-        return whole.reshape(self.shape)
+            return reader.whole(self)
 
     def require_finite(self, block: Bits) -> None:
         if self.dtype not in FLOATS or not block.size or all_finite(block, self.dtype):
@@ -76,8 +70,17 @@ class WeightReader:
         self._stops: dict[tuple[object, ...], int] = {}
         for weight in reversed(weights):
             if (start := weight.stored.start) is not None:
-                stop = self._stops.get(_place(weight, weight.size), start + weight.size)
-                self._stops[_place(weight, 0)] = stop
+                size = (weight.transposed.matrix if weight.transposed else weight).size
+                self._stops[_place(weight, 0)] = self._stops.get(_place(weight, size), start + size)
+
+    def whole(self, weight: Weight) -> Bits:
+        whole = np.empty(weight.count, f"u{ITEM_BYTES[weight.dtype]}")
+        filled = 0
+        for block in self.blocks(weight, 1 << 20):
+            whole[filled : filled + block.size] = block.ravel()
+            filled += block.size
+        weight.require_finite(whole)
+        return whole.reshape(weight.shape)
 
     def blocks(self, weight: Weight, elements: int) -> Iterator[Bits]:
         """Whole rows, about `elements` at a time. Each block is overwritten by the next."""
@@ -104,7 +107,7 @@ class WeightReader:
     def _columns(self, part: Transposed, elements: int) -> Iterator[Bits]:
         if part.matrix.stored not in self._matrices:
             self._matrices.clear()
-            self._matrices[part.matrix.stored] = part.matrix.read()
+            self._matrices[part.matrix.stored] = self.whole(part.matrix)
         rows = self._matrices[part.matrix.stored].T[part.columns.start : part.columns.stop]
         height = max(elements // rows.shape[1], 1)
         for row in range(0, len(rows), height):

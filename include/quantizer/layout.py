@@ -32,6 +32,7 @@ CUT_WITHIN_ROWS = re.compile(
     r"(?!.*(experts\.#|shared_expert\.)).*\b(o_proj|out_proj|down_proj|c_proj|dense|dense_4h_to_h|fc2|fc_out|w2)\.weight"
 )
 NOT_PACKED = "8 bits: an engine rearranges this matrix as it loads it, and cannot if it is packed."
+CUT_IN_TOWER = "8 bits: transformers cuts this matrix of a tower, and loads no artifact that keeps it."
 EXPERTS_NOT_PACKED = "Not quantized: transformers cannot load this architecture with its experts packed."
 EXPERTS_ONLY_STACKED = (
     "Not quantized: transformers loads this architecture's experts only stacked, without scales."
@@ -115,12 +116,14 @@ def _quantized(model: Model, scheme: Scheme, family: Family) -> Layout:
     parts = {part for part in family.linear if not (keeps_experts and family.is_routed_expert(part))}
     can_load = not family.unloadable and not (_decodes_on_load(scheme.spec, family) and family.unpackable)
     weights = [w for name, w in model.weights.items() if family.part(name) in parts and can_load]
-    linear = _linear_layers(model, scheme, weights)
+    in_towers = [w for name, w in model.weights.items() if family.is_cut_in_tower(name) and weights]
+    linear = _linear_layers(model, scheme, weights + in_towers)
     encodings = _encodings(linear, scheme.spec, family, model.repo.source)
     kept = [w for name, w in model.weights.items() if len(w.shape) > 1 and name not in encodings]
     experts = {w.name for w in kept if family.is_routed_expert(family.part(w.name) or "")}
     notes = {w.name: note for w in kept if w.name not in experts and (note := _why_kept(w, family))}
     notes |= {name: NOT_PACKED for name, encoding in encodings.items() if encoding.bits > scheme.spec.bits}
+    notes |= {w.name: CUT_IN_TOWER for w in in_towers}
     ignore = {families.HEAD, *family.ignore, *(w.name for w in kept if w.name not in experts)}
     if experts:
         notes["experts"] = EXPERTS_NOT_PACKED if family.fused else EXPERTS_ONLY_STACKED
@@ -170,6 +173,8 @@ def _encodings(linear: list[Weight], spec: Spec, family: Family, source: str) ->
         return {}
 
     def is_grouped(weight: Weight) -> bool:
+        if family.is_cut_in_tower(weight.name):
+            return False
         if spec.grouped == "experts":
             return bool(EXPERT.fullmatch(weight.name)) and not family.converted
         return spec.grouped == "all" and family.part(weight.name) not in family.unpackable

@@ -32,6 +32,7 @@ from quantizer.checkpoint.repo import (
 )
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
+from quantizer.families.stacks import with_published_stacks
 from quantizer.families.table import listed_family, relabelled
 from quantizer.manifest import OUTPUT_VERSION
 from quantizer.schemes import Scheme, SourceQuantization
@@ -204,6 +205,8 @@ def whole_model(repo: Repo) -> Model:
         output_version, config = 4, corrected
     if repo.loses_byte_order_mark:
         output_version = 4
+    if repo.output_version > 3 and (published := with_published_stacks(config, weights)):
+        output_version, weights = 4, published
     if repo.has_unused_adapter:
         notes[ADAPTER_CONFIG] = UNUSED_ADAPTER
     saved_config, saved_weights, quantization = config, weights, None

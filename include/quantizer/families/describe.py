@@ -13,6 +13,8 @@ from transformers.core_model_loading import (
     Concatenate,
     MergeModulelist,
     PrefixChange,
+    Transpose,
+    WeightConverter,
     revert_weight_conversion,
 )
 
@@ -43,6 +45,8 @@ _UNNAMED_IN_VLLM = {
     "molmo2": ["QKVParallelLinear", "MergedColumnParallelLinear"],
     "param2moe": ["QKVParallelLinear"],
 }
+_MISNAMED_FOR_VLLM = {"qianfan_ocr": {"language_model.model.encoder.layers": "language_model.model.layers"}}
+_ONLY_MAKERS_QUANTIZATION_IN_VLLM = ("inkling2", "inkling2_loop", "muse_spark")
 _SIZES = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
     "max_position_embeddings",
@@ -78,7 +82,8 @@ def meta_model(config: Mapping[str, Any], source: str) -> Any:
 def describe(model: Any, names: Collection[str] = ()) -> Family:
     """Covers both forms that `save_pretrained` writes, and a checkpoint's own `names`. Changes `model`."""
     loaded = model.state_dict()
-    published = _as_published(model)
+    published, transforms = _as_published(model), get_model_conversion_mapping(model)
+    model_type = model.config.model_type
     forms = [sources_of(model, form) for form in (published, loaded, names)]
     pairs = {(name, target) for form in forms for target, source in form.items() for name in source.stored}
     stacks = stacks_of(model)
@@ -88,13 +93,16 @@ def describe(model: Any, names: Collection[str] = ()) -> Family:
         if (place := place_of(name)) and (other := place_of(target)) and other.stack in stacks
     }
     fused = dict(_fused_experts(forms[0], stacks))
-    quantized = {name: forms[0][name] for name in _linear_weights(model, forms[0])}
-    quantized = {name: source for name, source in quantized.items() if name.startswith(tuple(stacks))}
+    transposed = dict(_transposed_experts(transforms, fused))
+    in_layers, in_towers = _quantized_weights(model, forms[0], stacks)
+    quantized = in_layers | in_towers
+    cut = {place.part for name, target in pairs if target in in_towers and (place := place_of(name))}
     linear = {place.part for place, _, target in inside if target in quantized}
     linear |= {part for parts in fused.values() for part in parts}
     linear |= {place.part for place, part, _ in inside if part in fused and EXPERT.fullmatch(place.part)}
-    rearranged = {name for name, source in quantized.items() if source.converter}
-    unpackable = {place.part for place, _, target in inside if target in rearranged}
+    rearranged = {name for name, source in in_layers.items() if source.converter}
+    unpackable = {place.part for place, _, target in inside if target in rearranged} | cut
+    misnamed = _MISNAMED_FOR_VLLM.get(model_type, {})
     kept_sources = [
         source
         for form in forms
@@ -107,7 +115,7 @@ def describe(model: Any, names: Collection[str] = ()) -> Family:
     )
     family = Family(
         architecture=type(model).__name__,
-        stacks=sorted({place.stack for place, _, _ in inside}),
+        stacks=sorted({place.stack for place, _, _ in inside}.union(misnamed.values())),
         linear=sorted(linear),
         kept=sorted({place.part for place, _, target in inside if loaded[target].ndim > 1} - linear),
         renamed={
@@ -115,13 +123,17 @@ def describe(model: Any, names: Collection[str] = ()) -> Family:
             for place, part, target in sorted(inside)
             if place.part != part and target in forms[0] and not forms[0][target].converter
         },
-        fused=fused,
+        fused=fused | transposed,
+        transposed_names=sorted(transposed),
         converted=any(loading.is_decoded(source.converter, quantized) for source in kept_sources),
-        unpackable=sorted(unpackable.union(_REARRANGED_BY_VLLM.get(model.config.model_type, ()))),
+        unpackable=sorted(unpackable.union(_REARRANGED_BY_VLLM.get(model_type, ()))),
         joined=dict(loading.joined(quantized[name] for name in sorted(rearranged))),
-        unpackable_classes=_UNNAMED_IN_VLLM.get(model.config.model_type, []),
-        needs_weights=loading.needs_weights(model, quantized),
-        unloadable=loading.always_fails(get_model_conversion_mapping(model), quantized),
+        unpackable_classes=_UNNAMED_IN_VLLM.get(model_type, []),
+        cut_in_towers=sorted(cut),
+        needs_weights=loading.needs_weights(model, in_layers),
+        unloadable=model_type in _ONLY_MAKERS_QUANTIZATION_IN_VLLM
+        or any(loading.fails(each, quantized) for each in transforms),
+        misnamed_stacks=misnamed,
         tied=bool(getattr(type(model.config), "tie_word_embeddings", False)),
         defaults={key: size for key in _SIZES if type(size := getattr(type(model.config), key, None)) is int},
         embeddings=sorted(name for name, target in pairs if target in embeddings),
@@ -149,6 +161,16 @@ def _as_published(model: Any) -> dict[str, Tensor]:
     ]
     published: dict[str, Tensor] = revert_weight_conversion(model, model.state_dict())
     return published
+
+
+def _quantized_weights(
+    model: Any, published: dict[str, Source], stacks: Collection[str]
+) -> tuple[dict[str, Source], dict[str, Source]]:
+    """Those of the language model's layers, and those of towers that transformers would fail on if they were kept."""
+    linear = {name: published[name] for name in _linear_weights(model, published)}
+    in_layers = {name: source for name, source in linear.items() if name.startswith(tuple(stacks))}
+    in_towers = {name: each for name, each in linear.items() if loading.fails(each.converter, in_layers)}
+    return in_layers, in_towers
 
 
 def _linear_weights(model: Any, published: dict[str, Source]) -> Iterator[str]:
@@ -183,6 +205,18 @@ def _fused_experts(published: dict[str, Source], stacks: Collection[str]) -> Ite
                 yield stacked.part, [place.part for name in firsts if (place := place_of(name))]
 
 
+def _transposed_experts(
+    transforms: list[Any], fused: dict[str, list[str]]
+) -> Iterator[tuple[str, list[str]]]:
+    """Other names for the `fused` tensors, under which transformers takes them as [expert, input, output]."""
+    for each in transforms:
+        if isinstance(each, WeightConverter) and [type(step) for step in each.operations] == [Transpose]:
+            patterns = (each.source_patterns[0], each.target_patterns[0])
+            stored, loaded = (pattern.replace("\\", "").lstrip(".") for pattern in patterns)
+            if loaded in fused and stored != loaded:
+                yield stored, fused[loaded]
+
+
 def _with_separated_experts(family: Family, model: Any) -> Family:
     for place in filter(None, map(place_of, separate_experts(model))):
         gate, up, down = (f"{place.part}.#.{kind}_proj.weight" for kind in ("gate", "up", "down"))
@@ -205,7 +239,8 @@ def _ignore(family: Family, model: Any, pairs: set[tuple[str, str]]) -> Iterator
         if not isinstance(module, nn.Linear) or name == "lm_head.weight":
             continue
         if (part := family.part(name)) is None:
-            yield from (root_pattern(family.root(each)) for each in {name, *stored.get(name, ())})
+            roots = map(family.root, {name, *stored.get(name, ())})
+            yield from (root_pattern(root, but=family.cut_in_towers) for root in roots)
         elif part not in family.linear and (stored.get(name) != {name} or has_tower):
             yield part_pattern(part)
 

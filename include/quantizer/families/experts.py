@@ -22,7 +22,8 @@ def with_experts_split(model: Model, family: Family) -> Model:
         part = family.part(name) or ""
         layer = name.removesuffix(part)
         if part in family.fused:
-            transposed = family.transposed or _looks_transposed(model, layer, family)
+            is_stated = family.transposed or part in family.transposed_names
+            transposed = is_stated or _looks_transposed(model, layer, family)
             pieces = list(_split(weight, [layer + each for each in family.fused[part]], transposed))
         else:
             pieces = [replace(weight, name=layer + published[part]) if part in published else weight]

@@ -47,6 +47,8 @@ class Family:
     """A tensor of stacked experts, and the parts that each expert's rows divide into."""
     transposed: bool = False
     """Whether those tensors are [expert, input, output]."""
+    transposed_names: list[str] = field(default_factory=list)
+    """Those of them that are so only under this name."""
     converted: bool = False
     """Whether transformers joins or reshapes some of the kept weights as it loads them."""
     unpackable: list[str] = field(default_factory=list)
@@ -55,10 +57,14 @@ class Family:
     """Those of them whose rows are simply the rows of others, in order. Either side may be the stored one."""
     unpackable_classes: list[str] = field(default_factory=list)
     """vLLM's classes for those parts, where its layers have no names that match ours."""
+    cut_in_towers: list[str] = field(default_factory=list)
+    """The parts of a tower's layers that transformers cuts. It loads an artifact only if they are quantized too."""
     needs_weights: bool = False
     """Whether the family's code reads the `weight` of a linear layer, which a packed one lacks."""
     unloadable: bool = False
-    """Whether transformers fails on every artifact, whatever it keeps."""
+    """Whether transformers or vLLM fails on every artifact, whatever it keeps."""
+    misnamed_stacks: dict[str, str] = field(default_factory=dict)
+    """A name that `save_pretrained` gives a stack and vLLM does not know, and the published one."""
     tied: bool = False
     """What a config without `tie_word_embeddings` means."""
     defaults: dict[str, int] = field(default_factory=dict)
@@ -75,6 +81,10 @@ class Family:
         place = place_of(name)
         return place.part if place and place.stack in self.stacks else None
 
+    def is_cut_in_tower(self, name: str) -> bool:
+        place = place_of(name)
+        return bool(place and place.stack not in self.stacks and place.part in self.cut_in_towers)
+
     def is_routed_expert(self, part: str) -> bool:
         return "experts" in self.renamed.get(part, part).split(".") and (
             part in self.kept or part in self.linear
@@ -84,6 +94,12 @@ class Family:
         """The first step of the name that does not lead to the layers."""
         shared = {step for stack in self.stacks for step in stack.split(".")[:-1]} | {"model"}
         return next((step for step in name.split(".") if step not in shared), name)
+
+    def published_name(self, name: str) -> str:
+        place = place_of(name)
+        if not place or place.stack not in self.misnamed_stacks:
+            return name
+        return self.misnamed_stacks[place.stack] + name.removeprefix(place.stack)
 
     def stored_name(self, loaded: str, names: Collection[str]) -> str | None:
         """Which of a checkpoint's `names` is a tensor of the loaded model, if one is."""
@@ -120,5 +136,8 @@ def part_pattern(part: str) -> str:
     return rf"re:\D*\d+\.{re.escape(part.removesuffix('.weight'))}$".replace(r"\#", r"\d+")
 
 
-def root_pattern(root: str) -> str:
-    return rf"re:(\D*\.)?{re.escape(root)}(\.|$)"
+def root_pattern(root: str, but: Collection[str] = ()) -> str:
+    """For `ignore`: every module under the root, except those of the parts in `but`."""
+    others = "|".join(re.escape(part.removesuffix(".weight")) for part in but)
+    exception = rf"(?!.*\.({others})$)" if but else ""
+    return rf"re:{exception}(\D*\.)?{re.escape(root)}(\.|$)"

@@ -45,10 +45,10 @@ def is_decoded(converter: Any, quantized: Collection[str]) -> bool:
     return not any(re.search(f"{converter.target_patterns[0]}$", name) for name in quantized)
 
 
-def always_fails(transforms: list[Any], quantized: Collection[str]) -> bool:
-    """That decoding breaks a conversion with several results, such as cutting a tower's attention in three."""
-    converters = [each for each in transforms if isinstance(each, WeightConverter)]
-    return any(is_decoded(each, quantized) and len(each.target_patterns) > 1 for each in converters)
+def fails(transform: Any, quantized: Collection[str]) -> bool:
+    """That decoding cannot be added to a conversion with several results, whether or not a tensor needs it."""
+    is_cut = isinstance(transform, WeightConverter) and len(transform.target_patterns) > 1
+    return is_cut and is_decoded(transform, quantized)
 
 
 def needs_weights(model: Any, quantized: Collection[str]) -> bool:

@@ -54,6 +54,7 @@ from vllm.model_executor.layers.fused_moe import config as fused_moe_config  # n
 from vllm.model_executor.layers.linear import LinearBase  # noqa: E402
 from vllm.model_executor.model_loader.utils import initialize_model  # noqa: E402
 from vllm.model_executor.models import registry  # noqa: E402
+from vllm.transformers_utils.configs.nemotron3_5_transcribe import resolve_audio_config  # noqa: E402
 from vllm.v1.kv_cache_interface import MambaSpec  # noqa: E402
 
 CHECKPOINTS = ("source", "w8a8", "fp8", "w4a16")
@@ -66,6 +67,24 @@ MODULES_WITH_KERNELS = (
     ),
     "vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method",
 )
+NEMO_ENCODER = {"d_model": 256, "n_heads": 2, "n_layers": 1, "self_attention_model": "rope"}
+NEMO_AUDIO = resolve_audio_config(
+    {
+        "preprocessor": {"normalize": None},
+        "modality_adapter": {"_target_": "IdentityConnector"},
+        "output_dim": 256,
+    },
+    {
+        "asr_encoder_type": "transformer",
+        "asr_encoder_cfg": NEMO_ENCODER,
+        "speaker_feature_mode": "continuous",
+        "diarization_model_cfg": {
+            "encoder": NEMO_ENCODER,
+            "high_resolution": True,
+            "sortformer_modules": {"use_learnable_sil_emb": True},
+        },
+    },
+)
 # What vLLM reads from a published config, and transformers does not write. By model_type.
 PUBLISHED = {
     "afmoe": {"score_func": "sigmoid", "route_norm": True, "n_group": 1, "topk_group": 1},
@@ -77,17 +96,22 @@ PUBLISHED = {
     "lfm2": {"conv_dim": 256, "block_dim": 256},
     "longcat_flash": {"mla_scale_q_lora": True, "mla_scale_kv_lora": True},
     "minimax_m2": {"rotary_dim": 128, "scoring_func": "sigmoid", "use_routing_bias": True},
+    "nemo_speechlm": {"audio_config": NEMO_AUDIO},
     "param2moe": {"architectures": ["Param2MoEForCausalLM"], "rope_theta": 1e4},
+    "qianfan_ocr": {"force_image_size": None, "ps_version": "v2", "select_layer": -1},
     "qwen4_exp_text": {"output_gate_type": "silu"},
     "sarvam_moe": {"architectures": ["SarvamMoEForCausalLM"]},
 }
-# transformers saves the dense layers of Kimi Linear and Hy4 under other names than they are published with.
+# transformers saves Qianfan's layers, and the dense ones of Kimi Linear and Hy4, under other names than published.
 PUBLISHED_NAMES = {
+    r"(?<=^language_model\.model\.)encoder\.": "",
     r"block_sparse_moe\.(?=(gate|up|down)_proj)": "mlp.",
     r"(?<!self_attn)\.linear_gate": ".gate_proj",
 }
 # And it saves the stacked experts of these transposed.
 PUBLISHED_TRANSPOSED = ("qwen3_vl_moe",)
+# Those that have scales. vLLM loads no tower under --language-model-only.
+TOWERS = ("vision_model.", "perception.", "ctc_timestamp.")
 CUDA_LIBRARIES = ("cutlass", "cuda", "quack", "flashinfer", "tilelang")
 
 
@@ -113,8 +137,8 @@ def published_name(name):
 
 
 def as_published(config):
-    text = config.get_text_config()
-    text.update(PUBLISHED.get(text.model_type, {}))
+    for part in (config, config.get_text_config()):
+        part.update(PUBLISHED.get(part.model_type, {}))
     return config
 
 
@@ -180,7 +204,8 @@ def load(checkpoint, rendezvous, unknown):
     # vLLM itself notices neither of these.
     unfilled = [name for name, each in (scales | plain).items() if each.isnan().any()]
     assert not unfilled, f"it expects {unfilled[0]}, which the checkpoint lacks"
-    wanted = sum(tensor.numel() for name, tensor in stored.items() if name.endswith("weight_scale"))
+    in_text = [name for name in stored if name.endswith("weight_scale") and not name.startswith(TOWERS)]
+    wanted = sum(stored[name].numel() for name in in_text)
     assert sum(scale.numel() for scale in scales.values()) == wanted, "it leaves out some of the scales"
     return config
 

@@ -92,22 +92,37 @@ def test_a_family_takes_only_the_name_of_one_with_the_same_tensors():
     assert not relabelled_entries(entries)
 
 
+def streamed(source, hub, dest, scheme="w8a8"):
+    """Quantizes the folder from a Hub. Returns the number of requests for its tensors."""
+    hub.repos[f"acme/{source.name}"] = source
+    hub.requests.clear()
+    quantize(f"acme/{source.name}", dest, scheme, stream=True)
+    _header, *reads = [request for request in hub.requests if request.file == "model.safetensors"]
+    return len(reads)
+
+
 @pytest.mark.parametrize("scheme", ["fp8", "none"])
-def test_experts_that_were_published_transposed_give_the_same_artifact(scheme, only_stacked, tmp_path):
+def test_experts_that_were_published_transposed_give_the_same_artifact_from_one_request(
+    scheme, only_stacked, hub, tmp_path
+):
     saved, _ = only_stacked
-    published = shutil.copytree(saved, tmp_path / "published")
+    published = shutil.copytree(saved, tmp_path / "transposed")
     edit_tensors(
         published, {name: each.mT for name, each in tensors_of(saved).items() if ".experts." in name}
     )
 
-    quantize(saved, expected := tmp_path / "expected", scheme)
-    quantize(published, artifact := tmp_path / "artifact", scheme)
+    expected, artifact = tmp_path / "expected", tmp_path / "artifact"
+
+    assert streamed(saved, hub, expected, scheme) == 1
+    assert streamed(published, hub, artifact, scheme) == 1
 
     assert "model.language_model.layers.1.mlp.experts.3.up_proj.weight" in tensors_of(artifact)
     torch.testing.assert_close(tensors_of(artifact), tensors_of(expected), rtol=0, atol=0)
 
 
-def test_transposed_experts_in_block_fp8_are_copied_as_they_are_or_quantized_again(only_stacked, tmp_path):
+def test_transposed_experts_in_block_fp8_are_copied_as_they_are_or_quantized_again(
+    only_stacked, hub, tmp_path
+):
     saved, _ = only_stacked
     source = shutil.copytree(saved, tmp_path / "source")
     stacked = {name: each.mT for name, each in tensors_of(saved).items() if ".experts." in name}
@@ -119,8 +134,9 @@ def test_transposed_experts_in_block_fp8_are_copied_as_they_are_or_quantized_aga
     )
 
     copy = quantize(source, tmp_path / "copy", "none").manifest
-    quantize(source, tmp_path / "again")
+    requests = streamed(source, hub, tmp_path / "again")
 
+    assert requests < 8  # The number of experts in its two layers.
     assert config_of(tmp_path / "copy") == config_of(source)
     assert copy.output_version == inspect_model(str(source)).output_version
     experts = "model.language_model.layers.1.mlp.experts"
@@ -159,6 +175,69 @@ def test_experts_beside_convolutions_that_transformers_joins_have_8_bits_or_are_
 
     assert outcome.shares["w8a8"] < 3 / 4
     assert outcome.kept_experts == ["w4a16"]
+
+
+@pytest.fixture(scope="module")
+def qianfan(tmp_path_factory):
+    """The sample's folder and its model."""
+    folder = tmp_path_factory.mktemp("qianfan")
+    return folder, save_sample(folder, "qianfan_ocr")
+
+
+def test_a_towers_matrices_that_transformers_cuts_get_8_bits_and_the_rest_is_kept(qianfan, tmp_path):
+    source, original = qianfan
+
+    manifest = quantize(source, tmp_path / "out", "w4a16").manifest
+
+    cut = "vision_model.encoder.layers.0.attn.qkv.weight"
+    assert [name for name in manifest.tensor_errors if not name.startswith("language_model.")] == [cut]
+    assert list(manifest.notes) == [cut]
+    assert entry_of("qianfan_ocr") == ENTRIES["qianfan_ocr"], "Run `make families-table`."
+    loaded, report = type(original).from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(report.values())
+    loaded.hf_quantizer.compressor.decompress_model(loaded)
+    for name, expected in original.model.vision_tower.named_parameters():
+        torch.testing.assert_close(loaded.model.vision_tower.get_parameter(name), expected, rtol=0, atol=1e-3)
+
+
+def test_layers_that_transformers_saves_under_another_name_get_the_published_one(qianfan, tmp_path):
+    source, _ = qianfan
+
+    before = quantize(source, tmp_path / "before", "none", output_version=3).manifest
+    after = quantize(source, tmp_path / "after", "none").manifest
+
+    assert "language_model.model.encoder.layers.0.mlp.up_proj.weight" in tensors_of(tmp_path / "before")
+    assert "language_model.model.layers.0.mlp.up_proj.weight" in tensors_of(tmp_path / "after")
+    assert (before.output_version, after.output_version) == (1, 4)
+    assert inspect_model(str(tmp_path / "after")).output_version == 1
+
+
+def test_experts_that_are_transposed_under_a_name_of_their_own_give_the_same_artifact(tmp_path):
+    stacked = save_sample(saved := tmp_path / "saved", "nemo_speechlm").state_dict()
+    published = shutil.copytree(saved, tmp_path / "published")
+    tensors = {name: each for name, each in tensors_of(saved).items() if ".experts." not in name}
+    for stored, loaded in (("gate_and_up_projs", "up_proj"), ("down_projs", "down_proj")):
+        experts = stacked[f"model.language_model.layers.1.mixer.experts.{loaded}"]
+        tensors[f"llm.model.layers.1.mixer.experts.{stored}"] = experts.mT.contiguous()
+    save_file(tensors, published / "model.safetensors")
+
+    quantize(saved, expected := tmp_path / "expected")
+    quantize(published, artifact := tmp_path / "artifact")
+
+    assert "llm.model.layers.1.mixer.experts.3.up_proj.weight_packed" in tensors_of(artifact)
+    torch.testing.assert_close(tensors_of(artifact), tensors_of(expected), rtol=0, atol=0)
+    assert config_of(artifact) == config_of(expected)
+    assert inspect_model(str(published)).artifact_bytes == inspect_model(str(saved)).artifact_bytes
+
+
+def test_a_family_that_vllm_loads_only_in_its_makers_quantization_is_refused_by_name(tmp_path):
+    save_sample(tmp_path, "muse_spark")
+
+    facts = inspect_model(str(tmp_path))
+
+    assert list(facts.artifact_bytes) == [Scheme.NONE]
+    with pytest.raises(BadInput, match=r"MuseSpark\w+, which cannot be quantized.* quantization none"):
+        facts.size_under(Scheme.FP8)
 
 
 def test_a_family_whose_code_reads_its_weights_while_loading_is_packed_too(tmp_path):

@@ -65,16 +65,6 @@ def test_each_sample_has_its_own_recurrent_state():
     assert [place(30, "l40s", best_of=samples, pinned=state).gpu_count for samples in (1, 8)] == [1, 2]
 
 
-def test_a_family_that_vllm_loads_only_unquantized_is_not_quantized_for_it():
-    muse = {"architecture": "MuseSparkForConditionalGeneration"}
-
-    for quantization in ("s0", "q4"):
-        with pytest.raises(BadInput, match=r"vLLM on l40s cannot load a MuseSpark.* Choose none"):
-            place(1, "l40s", quantization, pinned=muse)
-    assert place(1, "l40s", "none", pinned=muse).scheme == "none"
-    assert place(1, "cpu", "s0", pinned=muse).scheme == "w8a8"
-
-
 def test_a_cache_with_one_head_is_held_whole_by_every_gpu():
     assert place(45, "l40s", max_input_tokens=128_000).gpu_count == 2
     assert place(45, "l40s", max_input_tokens=128_000, key_value_heads=1).gpu_count == 4

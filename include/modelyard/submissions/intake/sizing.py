@@ -22,8 +22,6 @@ _CPU_WORKSPACE = GIB
 _TORCH_WORKSPACE = GIB
 _ADAPTERS_SHARE = 0.25  # Of the memory that is left beside one request. More requests need the rest.
 _PREFILL_TOKENS = 8192  # The most that vLLM reads in one step by default, which a sliding window holds too.
-# `images.VLLM_VERSION` starts these on no compressed-tensors checkpoint.
-_ONLY_UNQUANTIZED_IN_VLLM = ("MuseSparkForConditionalGeneration",)
 
 
 def scheme_for(quantization: str, pool: Pool) -> Scheme:
@@ -58,9 +56,6 @@ def _place(
         )
     if (weight_bytes := pins.weight_bytes.get(scheme)) is None:
         raise BadInput(f"{pins.architecture} cannot be quantized to {scheme}, which {target} needs.")
-    in_our_vllm = pool.gpu_resource and not pool.serving_image
-    if in_our_vllm and scheme != Scheme.NONE and pins.architecture in _ONLY_UNQUANTIZED_IN_VLLM:
-        raise BadInput(f"vLLM on {target} cannot load a {pins.architecture} as {scheme}. Choose none.")
     room = _room_for_one(settings, pins, scheme)
     if pool.gpu_resource:
         gpu_count = _gpu_count(pins, weight_bytes + room.slot_bytes, params, pool, target)

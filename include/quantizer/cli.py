@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
-from quantizer.manifest import OUTPUT_VERSION
+from quantizer.fixes import OUTPUT_VERSION
 from quantizer.progress import Progress, shown
 from quantizer.schemes import QUANTIZATIONS, TARGETS, Scheme, choose_scheme
 

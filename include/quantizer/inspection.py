@@ -70,8 +70,8 @@ def inspect_model(
     `admit_base` sees an adapter's base before it is touched, and may raise BadInput. A complete `mirror` of
     `revision` is read in place of the source.
     """
-    from quantizer.checkpoint.model import open_model
-    from quantizer.checkpoint.unmerged import check_unused_adapter
+    from quantizer.checkpoint.lora.unmerged import check_unused_adapter
+    from quantizer.checkpoint.opening import open_model
     from quantizer.layout import plan_layout
     from quantizer.mirror import open_mirror
     from quantizer.splitting import ROUTED, SHARED, groups_in_rows

@@ -14,16 +14,18 @@ from typing import Any
 
 from quantizer.build import Build
 from quantizer.checkpoint.loadable import require_readable_settings
-from quantizer.checkpoint.model import Model, open_model
-from quantizer.checkpoint.unmerged import check_unused_adapter
+from quantizer.checkpoint.lora.unmerged import check_unused_adapter
+from quantizer.checkpoint.model import Model
+from quantizer.checkpoint.opening import open_model
 from quantizer.destination import Destination
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors
 from quantizer.families.experts import with_experts_split
 from quantizer.families.family import Family
 from quantizer.families.matching import exact_family
+from quantizer.fixes import OUTPUT_VERSION, Fix
 from quantizer.kernels import choose_device
 from quantizer.layout import plan_layout
-from quantizer.manifest import OUTPUT_VERSION, Manifest, artifact_key, read_manifest
+from quantizer.manifest import Manifest, artifact_key, read_manifest
 from quantizer.mirror import mirrored_revision, open_mirror, write_mirror
 from quantizer.progress import Progress
 from quantizer.quality.calibration import read_calibration
@@ -181,7 +183,7 @@ class Run:
             return stored, True
         if self.model.merged and any(repo.is_pickled for repo in self.model.repos):
             self.model.merged.require_change()
-        if (self.job.output_version or OUTPUT_VERSION) > 3:
+        if self.model.repo.applies(Fix.MORE_REFUSALS):
             require_readable_settings(self.model.copied_files, self.model.repo.source)
         build, keys = self.builder(), self.claim_keys()
         if stored:

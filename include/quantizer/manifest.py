@@ -11,13 +11,7 @@ from quantizer.schemes import Scheme
 from quantizer.stores.base import ARTIFACT_MARKER, Files, MissingFile
 
 FORMAT_VERSION = 1
-# Raise this with any change to the bytes that a given input produces. A model gets the lowest version that
-# gives its bytes, so the others keep their keys. 2 copies more files, removes what a trainer's wrappers left,
-# and follows an adapter's own config.json and its ensure_weight_tying. 3 unties a trained head under any name,
-# gives stacked experts their published names, and keeps a template in an adapter's tokenizer_config.json.
-# docs/quantizer.md lists what 4 changes.
-OUTPUT_VERSION = 4
-# The same, for an adapter that is stored by itself.
+# Raise this with any change to the files of an adapter that is stored by itself.
 ADAPTER_VERSION = 1
 
 
@@ -37,9 +31,8 @@ def artifact_key(
 
 def adapter_key(revision: str, base_key: str, output_version: int = 1) -> str:
     """For an adapter that is stored by itself. Its check holds for one artifact of its base."""
-    version = (
-        [output_version] if output_version > 3 else []
-    )  # Earlier ones gave such an adapter the same key.
+    # Up to output version 3, no fix was part of this key.
+    version = [output_version] if output_version > 3 else []
     identity = json.dumps([ADAPTER_VERSION, revision, base_key, *version])
     return f"lora-{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 

@@ -5,10 +5,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from quantizer.checkpoint.model import Model, assemble
+from quantizer.checkpoint.assembly import assemble
+from quantizer.checkpoint.model import Model
 from quantizer.checkpoint.repo import Repo
 from quantizer.errors import BadInput, QuantizerError
-from quantizer.manifest import OUTPUT_VERSION, read_record
+from quantizer.fixes import OUTPUT_VERSION
+from quantizer.manifest import read_record
 from quantizer.progress import Progress
 from quantizer.stores import Store
 from quantizer.stores.base import MIRROR_MARKER, FileInfo, Files, OnBytes

@@ -1,7 +1,7 @@
 """An adapter's low-rank factors, by the module of its base that they change."""
 
 from quantizer.checkpoint.families import is_in_tower
-from quantizer.checkpoint.lora import Lora
+from quantizer.checkpoint.lora.updates import Lora
 from quantizer.checkpoint.model import Model
 
 

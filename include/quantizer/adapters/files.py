@@ -7,7 +7,7 @@ import numpy as np
 
 from quantizer.adapters.factors import factors_of, rank_of
 from quantizer.checkpoint.headers import TensorSpec, encode_header
-from quantizer.checkpoint.lora import Lora, values_of
+from quantizer.checkpoint.lora.updates import Lora, values_of
 from quantizer.checkpoint.model import Model
 from quantizer.checkpoint.repo import ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG
 from quantizer.floats import Floats

@@ -9,7 +9,7 @@ from typing import Any
 from quantizer.adapters.factors import rank_of
 from quantizer.adapters.files import write_adapter
 from quantizer.adapters.sharing import sharing_of
-from quantizer.checkpoint.model import assemble
+from quantizer.checkpoint.assembly import assemble
 from quantizer.errors import BadInput
 from quantizer.job import Builder, Job, Run, require_outside
 from quantizer.manifest import Manifest, adapter_key

@@ -7,10 +7,11 @@ from importlib.resources import files
 
 from quantizer.adapters.factors import factors_of, rank_of
 from quantizer.adapters.tokens import token_obstacle
-from quantizer.checkpoint.adapter_config import with_trained_positions
+from quantizer.checkpoint.assembly import assemble
 from quantizer.checkpoint.families import is_in_tower
-from quantizer.checkpoint.lora import AddedBias, Dora, ExpertsLora, InRows, TrainedTokens
-from quantizer.checkpoint.model import Model, assemble
+from quantizer.checkpoint.lora.adapter_config import with_trained_positions
+from quantizer.checkpoint.lora.updates import AddedBias, Dora, ExpertsLora, InRows, TrainedTokens
+from quantizer.checkpoint.model import Model
 from quantizer.families.family import Family
 from quantizer.families.matching import likely_family
 from quantizer.schemes import Scheme

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from quantizer.adapters.files import PREFIX
-from quantizer.checkpoint.adapter_config import require_mergeable, scale_of
+from quantizer.checkpoint.lora.adapter_config import require_mergeable, scale_of
 from quantizer.checkpoint.repo import Repo
 from quantizer.checkpoint.weights import Weight
 from quantizer.dequantize import Tensors

@@ -18,7 +18,7 @@ from quantizer.checkpoint.headers import ComputedTensor, StoredTensor, read_head
 from quantizer.checkpoint.pickles import open_pickled_tensor, read_pickle_header
 from quantizer.cores import usable_cores
 from quantizer.errors import BadInput
-from quantizer.manifest import OUTPUT_VERSION
+from quantizer.fixes import OUTPUT_VERSION, Fix
 from quantizer.stores import open_store
 from quantizer.stores.ahead import ReadAhead
 from quantizer.stores.base import FileInfo, Files, OnBytes
@@ -45,7 +45,7 @@ TOKENIZER_FILES = (
     *("vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
 )
 COPIED_FILES = (*TOKENIZER_FILES, "chat_template.j*", "generation_config.json", "LICENSE*", "NOTICE*")
-# These two are copied from output version 2 on.
+# These two are copied under Fix.MORE_FILES.
 MORE_TOKENIZER_FILES = ("spiece.model", "sentencepiece.bpe.model", "vocab.txt", f"{TEMPLATES}/*.jinja")
 PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 LARGEST_SMALL_FILE = 128 << 20  # Everything but the weights is read whole.
@@ -88,25 +88,38 @@ class Repo:
             raise BadInput(_no_model(source, listing | files.list_in(FSDP_PARTS), config_name))
         self.config = self.read_json(listing[config_name], LARGEST_CONFIG)
         self._require_one_save(entry, listing)
-        if output_version > 3:
+        if self.applies(Fix.MORE_REFUSALS):
             self._require_nothing_trained_left_out(entry, listing)
         self._weight_map = self._read_index(listing[entry], listing) if entry.endswith(".json") else {}
         self.weight_files = [listing[name] for name in sorted(set(self._weight_map.values())) or [entry]]
         self.copied_files = [
             self._small(f) for f in listing.values() if any(fnmatch(f.name, p) for p in COPIED_FILES)
         ]
-        self.later_files = self._later_files(listing) if output_version > 1 else []
-        self.copied_files += self.later_files
+        self._more_files = self._more_files_in(listing) if self.applies(Fix.MORE_FILES) else []
+        self.copied_files += self._more_files
         needed = {listing[config_name], listing[entry], *self.weight_files, *self.copied_files}
         self.trained_config: dict[str, Any] = {}
-        if self.is_adapter and CONFIG in listing and output_version > 1:
+        if self.is_adapter and CONFIG in listing and self.applies(Fix.TRAINED_CONFIG):
             self.trained_config = self.read_json(listing[CONFIG], LARGEST_CONFIG)
             needed.add(listing[CONFIG])
         if self.has_unused_adapter:
             needed.add(listing[ADAPTER_CONFIG])  # So that a mirror tells of it too.
         self.needed_files = sorted(needed, key=lambda file: file.name)
 
-    def _later_files(self, listing: dict[str, FileInfo]) -> list[FileInfo]:
+    def applies(self, fix: Fix) -> bool:
+        return fix.version <= self.output_version
+
+    @cached_property
+    def fixes_of_files(self) -> set[Fix]:
+        """Those that change the copied files."""
+        fixes = {Fix.MORE_FILES} if self._more_files else set()
+        if self.applies(Fix.BYTE_ORDER_MARKS):
+            with ThreadPoolExecutor(8) as pool:
+                if any(pool.map(self._has_byte_order_mark, self.copied_files)):
+                    fixes.add(Fix.BYTE_ORDER_MARKS)
+        return fixes
+
+    def _more_files_in(self, listing: dict[str, FileInfo]) -> list[FileInfo]:
         patterns = (*MORE_TOKENIZER_FILES, *PROCESSOR_FILES)
         files = (listing | self.files.list_in(TEMPLATES)).values()
         return [self._small(file) for file in files if any(fnmatch(file.name, each) for each in patterns)]
@@ -232,17 +245,10 @@ class Repo:
     def read_copied(self, file: FileInfo) -> bytes:
         """Without the byte-order mark of a Windows editor, which transformers refuses or takes for text."""
         data = self.files.read(file)
-        return data.removeprefix(BOM_UTF8) if self.output_version > 3 else data
+        return data.removeprefix(BOM_UTF8) if self.applies(Fix.BYTE_ORDER_MARKS) else data
 
-    @cached_property
-    def loses_byte_order_mark(self) -> bool:
-        """Whether `read_copied` changes any file. Reads only their first bytes."""
-
-        def is_marked(file: FileInfo) -> bool:
-            return file.size >= len(BOM_UTF8) and self.files.read(file, 0, len(BOM_UTF8)) == BOM_UTF8
-
-        with ThreadPoolExecutor(8) as pool:
-            return self.output_version > 3 and any(pool.map(is_marked, self.copied_files))
+    def _has_byte_order_mark(self, file: FileInfo) -> bool:
+        return file.size >= len(BOM_UTF8) and self.files.read(file, 0, len(BOM_UTF8)) == BOM_UTF8
 
     def read_json(self, file: FileInfo, limit: int) -> dict[str, Any]:
         try:

@@ -53,7 +53,7 @@ def test_the_scaled_product_of_the_factors_is_added(options, scale, base, tmp_pa
 
 @pytest.mark.parametrize(("pattern", "cause"), [("(q_proj", "missing"), (r"(.|.|..)+\d\d", "timed out")])
 def test_a_pattern_that_is_broken_or_never_ends_is_named(pattern, cause, base, tmp_path, monkeypatch):
-    monkeypatch.setattr("quantizer.checkpoint.adapter_config.PATTERN_SECONDS", 0.05)
+    monkeypatch.setattr("quantizer.checkpoint.lora.adapter_config.PATTERN_SECONDS", 0.05)
 
     with pytest.raises(BadInput, match=f"a pattern that cannot be matched .*{cause}"):
         inspect_model(str(tiny_adapter(tmp_path / "adapter", base, alpha_pattern={pattern: 2})))

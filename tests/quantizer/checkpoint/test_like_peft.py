@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, GPT2Config
 
 from quantizer.errors import BadInput
+from quantizer.inspection import inspect_model
 from tests.quantizer.families.samples import save_sample
 from tests.quantizer.jobs import edit_json, quantize
 from tests.support.models import tiny_adapter, tiny_model
@@ -226,6 +227,13 @@ def test_factors_are_merged_into_their_rows_of_a_matrix_that_is_stored_joined(fa
     save_sample(tmp_path / "base", family)
 
     assert_like_peft(tmp_path / "base", tmp_path, **options)
+
+
+def test_factors_for_a_second_stack_of_layers_go_there_under_a_new_key(tmp_path):
+    save_sample(tmp_path / "base", "hrm_text")
+
+    assert_like_peft(tmp_path / "base", tmp_path, target_modules=["o_proj"])
+    assert inspect_model(str(tmp_path / "adapter")).output_version == 4
 
 
 def test_factors_of_a_joined_matrix_are_refused_if_the_config_does_not_say_where_they_go(tmp_path):

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from quantizer.checkpoint.model import open_model
+from quantizer.checkpoint.opening import open_model
 from quantizer.dequantize import DequantizedTensors, Tensors
 from quantizer.errors import BadInput
 from quantizer.inspection import inspect_model

@@ -1,22 +1,23 @@
 """Matching the tensors of a LoRA adapter, as PEFT saves it, to its base's weights."""
 
-import itertools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from quantizer.checkpoint import copies, families, wrappers
-from quantizer.checkpoint.adapter_config import (
+from quantizer.checkpoint import copies, families
+from quantizer.checkpoint.headers import FLOATS
+from quantizer.checkpoint.lora.adapter_config import (
     REMEDY,
     is_grouped_by_expert,
     name_in_patterns,
     scale_of,
     targeted,
 )
-from quantizer.checkpoint.headers import FLOATS
-from quantizer.checkpoint.lora import (
+from quantizer.checkpoint.lora.experts import stacks_in
+from quantizer.checkpoint.lora.saved import WRAPPER, Factors, read_adapter
+from quantizer.checkpoint.lora.updates import (
     AddedBias,
     Dora,
     ExpertsLora,
@@ -31,28 +32,13 @@ from quantizer.errors import BadInput
 from quantizer.families.family import EXPERT, Family
 from quantizer.families.joined import stored_rows
 from quantizer.families.table import listed_family
+from quantizer.fixes import Fix
 
-# A state dict that did not pass through PEFT's `save_pretrained` still has the adapter's name, `default`.
-FACTOR = re.compile(
-    r"(?P<module>.+)\.(lora_|token_adapter\.trainable_)"
-    r"(?P<part>A|B|embedding_A|embedding_B|magnitude_vector|tokens_delta)(\.default)?(\.weight|(?P<bias>\.bias))?"
-)
-WRAPPER = re.compile(r"\.(base_layer|token_adapter|modules_to_save(\.default)?)(?=\.|$)")
-# Frozen copies, and the state of variants that differ from LoRA only while they are trained.
-UNUSED = re.compile(r"\.(original_module|tied_adapter|lora_velora_embed|lora_monteclora_sampler)(\.|$)")
-# The matrices of one expert that a stacked parameter holds, under each of their published names.
-STACKED = {
-    "gate_up_proj": (("gate_proj", "up_proj"), ("w1", "w3")),
-    "up_proj": (("up_proj",),),
-    "down_proj": (("down_proj",), ("w2",)),
-}
 # Unsloth trains gpt-oss's experts as lists of linear layers.
 LISTED_EXPERT = re.compile(r"(?P<stacked>.+\.experts\.(gate_up|down)_proj)s\.(?P<expert>\d{1,9})")
 TOWER_LEFT_OUT = (
     "Tensors such as {} were not merged: the base has no such name, and text never reaches a tower."
 )
-
-Factors = dict[str, Weight]
 
 
 class Merged:
@@ -65,8 +51,10 @@ class Merged:
         counts = Counter(map(_essence, base))
         self._names = {_essence(name): name for name in base if counts[_essence(name)] == 1}
         self.weights = dict(base)
-        self.output_version = 1
-        self._whole, self._factors = _read(adapter)
+        self.fixes: set[Fix] = set()
+        if config.get("model_type") == "hrm_text" and adapter.applies(Fix.SECOND_STACK):
+            self.fixes.add(Fix.SECOND_STACK)  # `Family.stored_name` makes it, under every version.
+        self._whole, self._factors = read_adapter(adapter)
         self._left_out: list[str] = []
         for name, tensor in self._whole.items():
             if self._is_unknown_in_tower(name):
@@ -132,6 +120,9 @@ class Merged:
     def _find(self, name: str) -> str | None:
         """An adapter has the loaded model's names, which may not be those of the base's files."""
         return self._family.stored_name(name, self._base) or self._names.get(_essence(name))
+
+    def _find_weight(self, name: str) -> Weight | None:
+        return self.weights.get(self._find(name) or "")
 
     def _is_unknown_in_tower(self, name: str) -> bool:
         return families.is_in_tower(self._config, name) and not self._find(name)
@@ -200,7 +191,7 @@ class Merged:
         if self._find(name) or not (part := self._family.part(name)):
             return []
         found = [
-            (self.weights.get(self._find(name.removesuffix(part) + stored) or ""), height, rows)
+            (self._find_weight(name.removesuffix(part) + stored), height, rows)
             for stored, height, rows in stored_rows(self._config, self._family, part)
         ]
         holders = [
@@ -226,8 +217,7 @@ class Merged:
 
     def _attach_to_experts(self, module: str) -> None:
         """PEFT nests one wrapper for each stacked parameter, and saves no parameter's name."""
-        stacks = {parameter: self._stack(module, parameter) for parameter in STACKED}
-        del stacks["up_proj" if stacks["gate_up_proj"][0] else "gate_up_proj"]
+        stacks = stacks_in(module, self._find_weight)
         matches = []
         for wrapper in (module, f"{module}.base_layer"):
             if wrapper in self._factors:
@@ -237,12 +227,12 @@ class Merged:
                 # Experts without a gate have two matrices of the same sides. The last one is wrapped last.
                 fitting = [name for name in fitting if self._targets_parameter(name)] or fitting
                 parameter = fitting[-1 if wrapper == module else 0] if fitting else None
-                if not parameter or down.shape[0] % stacks[parameter][0][0]:
+                if not parameter or down.shape[0] % stacks[parameter].shape[0]:
                     raise self._misfit(module)
                 matches.append((parameter, down, up))
         # PEFT's releases differ in which side is the input. A matrix that is not square shows it.
         turns = {
-            up.shape[0] != stacks[name][0][1] for name, down, up in matches if up.shape[0] != down.shape[1]
+            up.shape[0] != stacks[name].shape[1] for name, down, up in matches if up.shape[0] != down.shape[1]
         }
         if len(turns) != 1:
             raise BadInput(f"The factors of {module} in {self._adapter.source} are ambiguous. {REMEDY}")
@@ -255,10 +245,12 @@ class Merged:
 
     def _is_grouped(self, parameter: str) -> bool:
         family = str(self._config.get("model_type"))
-        if self._adapter.output_version < 4 or not is_grouped_by_expert(self._adapter, family, parameter):
-            return False
-        self.output_version = 4
-        return True
+        if self._adapter.applies(Fix.GROUPED_EXPERTS) and is_grouped_by_expert(
+            self._adapter, family, parameter
+        ):
+            self.fixes.add(Fix.GROUPED_EXPERTS)
+            return True
+        return False
 
     def _targets_parameter(self, parameter: str) -> bool:
         targets = self._adapter.config.get("target_parameters")
@@ -266,35 +258,13 @@ class Merged:
 
     def _attach_to_one_expert(self, module: str, stacked: str, expert: int) -> None:
         down, up = self._pair(module, self._factors[module], "")
-        weight = self.weights.get(self._find(stacked) or "")
+        weight = self._find_weight(stacked)
         if not weight or weight.shape[1:] != (down.shape[1], up.shape[0]) or expert >= weight.shape[0]:
             raise self._misfit(module)
         if self._factors[module].keys() != {"A", "B"}:
             raise BadInput(f"{self._adapter.source} has more than plain LoRA for {module}. {REMEDY}")
         lora = Lora(down, up, self._scale(module, down.shape[0]), transposed=True)
         self._update_rows(weight, range(expert * weight.shape[1], (expert + 1) * weight.shape[1]), lora)
-
-    def _stack(self, module: str, parameter: str) -> tuple[tuple[int, ...], list[tuple[str, int, int]]]:
-        """A stacked parameter's shape, and each weight that holds a part of it, with its expert and row."""
-        if (name := self._find(f"{module}.{parameter}")) and len(self.weights[name].shape) == 3:
-            return self.weights[name].shape, [(name, 0, 0)]
-        for parts in STACKED[parameter]:
-            if experts := list(self._experts(module, parts)):
-                rows, columns = self.weights[experts[0][0]].shape
-                places = [
-                    (name, expert, index * rows)
-                    for expert, names in enumerate(experts)
-                    for index, name in enumerate(names)
-                ]
-                return (len(experts), rows * len(parts), columns), places
-        return (), []
-
-    def _experts(self, module: str, parts: tuple[str, ...]) -> Iterator[list[str]]:
-        for expert in itertools.count():
-            names = [name for part in parts if (name := self._find(f"{module}.{expert}.{part}.weight"))]
-            if len(names) < len(parts) or any(len(self.weights[name].shape) != 2 for name in names):
-                return
-            yield names
 
     def _pair(self, module: str, parts: Factors, kind: str) -> tuple[Weight, Weight]:
         down, up = parts.get(f"{kind}A"), parts.get(f"{kind}B")
@@ -305,10 +275,11 @@ class Merged:
         return down, up
 
     def _matrix_scale(self, module: str, rank: int) -> float:
-        name = name_in_patterns(self._adapter.config, module) if self._adapter.output_version > 3 else module
-        scale = self._scale(name, rank)
-        if name != module and scale != scale_of(self._adapter.config, module, rank):
-            self.output_version = 4
+        if not self._adapter.applies(Fix.PARAMETER_PATTERNS):
+            return self._scale(module, rank)
+        scale = self._scale(name_in_patterns(self._adapter.config, module), rank)
+        if scale != scale_of(self._adapter.config, module, rank):
+            self.fixes.add(Fix.PARAMETER_PATTERNS)
         return scale
 
     def _scale(self, module: str, rank: int) -> float:
@@ -350,29 +321,6 @@ class Merged:
     def _is_copy(self, name: str) -> bool:
         saved, original = replace(self.weights[name], update=None), self._base[name]
         return copies.may_be_copy(saved, original) and copies.is_copy(saved, original, lambda _: None)
-
-
-def _read(adapter: Repo) -> tuple[dict[str, Weight], dict[str, Factors]]:
-    """The tensors that replace the base's, and the factors of each module."""
-    tensors = [Weight.of(adapter, stored) for stored in adapter.read_tensors().values()]
-    tensors = [each for each in tensors if not UNUSED.search(each.name)]
-    wrappers.require_gathered(tensors)
-    whole: dict[str, Weight] = {}
-    factors: dict[str, Factors] = defaultdict(dict)
-    # After a resize, the trained copy is stored beside one under the module's own name.
-    for tensor in sorted(tensors, key=lambda each: ".modules_to_save." in each.name):
-        if wrappers.is_critic(name := wrappers.bare_name(tensor.name)):
-            continue
-        if factor := FACTOR.fullmatch(name):
-            factors[factor["module"]][factor["part"] + (factor["bias"] or "")] = tensor
-        else:
-            whole[WRAPPER.sub("", name)] = tensor
-    if not whole and not factors:
-        raise BadInput(
-            f"{adapter.weight_files[0].name} in {adapter.source} holds no tensors, so the result would be its "
-            "base. This happens when sharded training saves without gathering. Save the adapter again."
-        )
-    return whole, dict(factors)
 
 
 def _essence(name: str) -> str:

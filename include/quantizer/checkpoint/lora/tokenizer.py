@@ -3,22 +3,32 @@
 from typing import Any
 
 from quantizer.checkpoint.repo import LARGEST_SMALL_FILE, Repo
+from quantizer.fixes import Fix
 
 VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json"}
 TEMPLATE_FILES = "chat_template.j*"
 SPECIAL_TOKENS = "special_tokens_map.json"
 
 
-def has_inline_template(adapter: Repo, base: Repo) -> bool:
+def overriding_files_of(base: Repo, adapter: Repo) -> dict[Fix, str]:
+    """Patterns for the base's files that have to be left out, by the fix that does so."""
+    cases = {
+        Fix.INLINE_TEMPLATE: (_has_inline_template, TEMPLATE_FILES),
+        Fix.INLINE_END_TOKEN: (_has_inline_end_token, SPECIAL_TOKENS),
+    }
+    return {fix: files for fix, (has, files) in cases.items() if adapter.applies(fix) and has(adapter, base)}
+
+
+def _has_inline_template(adapter: Repo, base: Repo) -> bool:
     """Whether its tokenizer_config.json has a chat template that the base's file would override."""
-    if adapter.output_version < 3 or not _inherits(adapter, base, "chat_template.jinja"):
+    if not _inherits(adapter, base, "chat_template.jinja"):
         return False
     return bool(_read(adapter, "tokenizer_config.json").get("chat_template"))
 
 
-def has_inline_end_token(adapter: Repo, base: Repo) -> bool:
+def _has_inline_end_token(adapter: Repo, base: Repo) -> bool:
     """Whether its tokenizer_config.json has an end token that the base's special tokens would override."""
-    if adapter.output_version < 4 or not _inherits(adapter, base, SPECIAL_TOKENS):
+    if not _inherits(adapter, base, SPECIAL_TOKENS):
         return False
     settings = _read(adapter, "tokenizer_config.json")
     if "added_tokens_decoder" in settings:  # With this, transformers does not read the special tokens' file.

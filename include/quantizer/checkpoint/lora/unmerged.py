@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from quantizer.checkpoint import copies, families
-from quantizer.checkpoint.adapter import Merged
+from quantizer.checkpoint.assembly import whole_model
 from quantizer.checkpoint.headers import FLOATS
-from quantizer.checkpoint.model import open_base, whole_model
+from quantizer.checkpoint.lora.merged import Merged
+from quantizer.checkpoint.opening import open_base
 from quantizer.checkpoint.repo import ADAPTER_CONFIG, Repo, open_repo
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput, QuantizerError, explained_os_errors

@@ -20,7 +20,7 @@ class Fix(Enum):
     INLINE_TEMPLATE = 3, "A template in an adapter's tokenizer_config.json wins over its base's file."
 
     HEADS_IN_ANY_FAMILY = 4, "Such a head is left out of any model."
-    LOADABLE_CONFIG = 4, "The context, tying and attn_implementation in config.json are corrected."
+    LOADABLE_CONFIG = 4, "The context, tying, class and attn_implementation in config.json are corrected."
     BYTE_ORDER_MARKS = 4, "Copied files lose their byte-order marks."
     PUBLISHED_STACKS = 4, "Qianfan-OCR's layers get their published name back."
     RELABELLED = 4, "Qwen3-VL MoE gets a text_config under which its experts are quantized."

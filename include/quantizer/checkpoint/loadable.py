@@ -8,11 +8,13 @@ from quantizer.checkpoint.families import (
     ALWAYS_TIED,
     LLAMA_LIKE,
     SIZES,
+    stated_architecture,
     text_config,
     ties_embeddings,
     with_text_values,
 )
 from quantizer.errors import BadInput
+from quantizer.families.table import listed_family
 
 CONTEXT = "max_position_embeddings"
 NUMBERS = (
@@ -47,6 +49,8 @@ def corrected_config(config: dict[str, Any], source: str) -> dict[str, Any] | No
     if str(text.get("model_type")) in ALWAYS_TIED and not ties_embeddings(config):
         # Its lm_head is then left out if it equals the embeddings, and otherwise refused.
         corrected = with_text_values(corrected, tie_word_embeddings=True)
+    if architecture := _class_without_tower(config):
+        corrected["architectures"] = [architecture]
     return None if json.dumps(corrected) == json.dumps(config) else corrected  # To Python, 1.0 equals 1.
 
 
@@ -56,6 +60,15 @@ def _corrected(part: dict[str, Any]) -> dict[str, Any]:
         for key, value in part.items()
         if key != "attn_implementation" or isinstance(value, dict) or value in BUILT_IN_ATTENTION
     }
+
+
+def _class_without_tower(config: dict[str, Any]) -> str | None:
+    """A language model that was cut from its tower may still name the class with one, which vLLM would build."""
+    family = listed_family(config)
+    if not family or not config["model_type"].endswith("_text"):
+        return None
+    with_tower = family.architecture.removesuffix("ForCausalLM") + "ForConditionalGeneration"
+    return family.architecture if stated_architecture(config) == with_tower else None
 
 
 def _require_numbers(part: dict[str, Any], source: str) -> None:

@@ -56,6 +56,19 @@ def test_what_a_wrapper_left_is_not_in_the_artifact(options, tmp_path):
     np.testing.assert_equal(tensors_and_config(tmp_path / "out"), tensors_and_config(tmp_path / "clean"))
 
 
+def test_a_language_model_without_its_tower_gets_the_class_that_has_none(tmp_path):
+    source = tiny_model(tmp_path / "source", "gemma3_text", dtype="float32")
+    quantize(source, tmp_path / "clean")
+    edit_json(source / "config.json", architectures=["Gemma3ForConditionalGeneration"])
+
+    assert quantize(source, tmp_path / "out").manifest.output_version == 4
+    np.testing.assert_equal(tensors_and_config(tmp_path / "out"), tensors_and_config(tmp_path / "clean"))
+
+    edit_json(source / "config.json", architectures=["Gemma3TextForSequenceClassification"])
+    with pytest.raises(BadInput, match="not a causal language model"):
+        inspect_model(str(source))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -22,12 +22,13 @@ class Fix(Enum):
     HEADS_IN_ANY_FAMILY = 4, "Such a head is left out of any model."
     LOADABLE_CONFIG = 4, "The context, tying, class and attn_implementation in config.json are corrected."
     BYTE_ORDER_MARKS = 4, "Copied files lose their byte-order marks."
-    PUBLISHED_STACKS = 4, "Qianfan-OCR's layers get their published name back."
+    PUBLISHED_STACKS = 4, "The layers of Qianfan-OCR and Kimi K2.5 get their published name back."
     RELABELLED = 4, "Qwen3-VL MoE gets a text_config under which its experts are quantized."
     INLINE_END_TOKEN = 4, "An end token in an adapter's tokenizer_config.json wins over its base's file."
     GROUPED_EXPERTS = 4, "The factors of stacked experts are read in Unsloth's order, where it saved them."
     PARAMETER_PATTERNS = 4, "alpha_pattern applies to a matrix in target_parameters."
     SECOND_STACK = 4, "Factors for HRM's second stack of layers go into that one."
+    LATENT_PROJECTIONS = 4, "Mistral Large 4 keeps the matrices that vLLM builds unquantized."
     MORE_REFUSALS = 4, "Changes no files. Sources that give a wrong or unloadable model are refused."
 
     def __init__(self, version: int, description: str) -> None:

@@ -94,6 +94,8 @@ class _Saved:
                 correction()
                 if self._contents() != before:
                     self.fixes.add(fix)
+        if self.config.get("model_type") == "mistral_large4" and self.repo.applies(Fix.LATENT_PROJECTIONS):
+            self.fixes.add(Fix.LATENT_PROJECTIONS)  # The table of families makes it, under every version.
 
     def _contents(self) -> tuple[str, set[str]]:
         return json.dumps(self.config), set(self.weights)  # As text, since to Python 1.0 equals 1.

@@ -79,10 +79,15 @@ def _generates_text(config: dict[str, Any], architecture: str) -> bool:
     if architecture.endswith(("ForCausalLM", "LMHeadModel")):
         return True
     if listed := listed_family(config):
-        return architecture == listed.architecture
+        return _spelling(architecture) == _spelling(listed.architecture)
     # A new model with a tower. Translation and speech models have this ending too, and no text_config.
     generates = architecture.endswith("ForConditionalGeneration") and not config.get("is_encoder_decoder")
     return generates and text_config(config) is not config
+
+
+def _spelling(name: str) -> str:
+    """The same for a maker's class and transformers', such as LightOnOCR... and LightOnOcr..."""
+    return re.sub("[-_]", "", name).lower()
 
 
 def has_tower(config: dict[str, Any]) -> bool:
@@ -112,7 +117,7 @@ def _is_built_in(config: dict[str, Any], architecture: str) -> bool:
     family = config.get("model_type")
     if listed := listed_family(config):
         # A maker's own class, such as SarvamMoEForCausalLM, which transformers runs as that of another family.
-        makers = re.sub("[-_]", "", f"{family}ForCausalLM").lower()
+        makers = _spelling(f"{family}ForCausalLM")
         is_makers = architecture.lower() == makers and listed.architecture.endswith("ForCausalLM")
         if is_makers or architecture == listed.architecture:
             return True

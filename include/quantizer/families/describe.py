@@ -40,12 +40,16 @@ _KEPT = re.compile(
 # vLLM runs all the projections of an attention that has one of these as one matrix, gates included.
 _KEEPS_ITS_ATTENTION = re.compile(r"\.(forget_gate|relative_position_bias)\.")
 # What vLLM 0.35 does in a family's own file, by model_type. Nothing in transformers' definition shows it.
+_UNQUANTIZED_IN_VLLM = {"mistral_large4": ("kv_a_proj_with_mqa", "kv_b_proj")}
 _REARRANGED_BY_VLLM = {"bloom": ["self_attention.query_key_value.weight"]}
 _UNNAMED_IN_VLLM = {
     "molmo2": ["QKVParallelLinear", "MergedColumnParallelLinear"],
     "param2moe": ["QKVParallelLinear"],
 }
-_MISNAMED_FOR_VLLM = {"qianfan_ocr": {"language_model.model.encoder.layers": "language_model.model.layers"}}
+_MISNAMED_FOR_VLLM = {
+    "kimi_k25": {"language_model.model.blocks": "language_model.model.layers"},
+    "qianfan_ocr": {"language_model.model.encoder.layers": "language_model.model.layers"},
+}
 _ONLY_MAKERS_QUANTIZATION_IN_VLLM = ("inkling2", "inkling2_loop", "muse_spark")
 _SIZES = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "head_dim"),
@@ -178,6 +182,7 @@ def _linear_weights(model: Any, published: dict[str, Source]) -> Iterator[str]:
     transforms = get_model_conversion_mapping(model)
     tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
     exact = [*(model._keep_in_fp32_modules or ()), *(model._keep_in_fp32_modules_strict or ())]
+    exact += _UNQUANTIZED_IN_VLLM.get(model.config.model_type, ())
     whole = tuple(
         name[: found.start() + 1] for name in published if (found := _KEEPS_ITS_ATTENTION.search(name))
     )

@@ -35,7 +35,9 @@ def likely_family(model: Model) -> Family:
     if listed and _covers(listed, model):
         return listed
     matrices = [
-        (place, w) for name, w in model.weights.items() if len(w.shape) > 1 and (place := place_of(name))
+        (place, w)
+        for name, w in model.weights.items()
+        if len(w.shape) > 1 and (place := place_of(name)) and not families.is_in_tower(model.config, name)
     ]
     sizes: Counter[str] = Counter()
     for place, weight in matrices:

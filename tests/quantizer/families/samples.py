@@ -1,6 +1,7 @@
 """A tiny random model of any family that transformers has, from its default config with smaller sizes."""
 
 import copy
+import re
 from pathlib import Path
 
 import torch
@@ -47,6 +48,11 @@ PARTICULARS = {
     },
     "nemotron": {"num_key_value_heads": 2},
     "deepseek_v2": {"num_experts_per_tok": 2},
+    "deepseek_ocr2_text": {
+        "mlp_layer_types": ["dense", "sparse"],
+        "num_experts_per_tok": 2,
+        "num_key_value_heads": 2,
+    },
     "inkling_text": {"mlp_layer_types": ["dense", "sparse"]},
     "mimo_v2_flash": {"num_key_value_heads": 1},
     "step3p5": {"sliding_window": 512},
@@ -122,7 +128,16 @@ def generative_families(architectures=None):
     """Every model_type that transformers generates text with, or those with one of these classes."""
     tables = [getattr(modeling_auto, f"MODEL_FOR_{task}_MAPPING_NAMES") for task in GENERATIVE]
     pairs = [pair for table in tables for pair in table.items()]
-    return sorted({family for family, name in pairs if architectures is None or name in architectures})
+    if architectures is None:
+        return sorted({family for family, _ in pairs})
+    in_transformers = set(dir(transformers))
+    # vLLM has the names of the makers' own code, such as PhiMoEForCausalLM for PhimoeForCausalLM.
+    makers = {_stem(name) for name in architectures if name not in in_transformers}
+    return sorted({family for family, name in pairs if name in architectures or _stem(name) in makers})
+
+
+def _stem(architecture):
+    return re.sub("_|for(causallm|conditionalgeneration)$", "", str(architecture).lower())
 
 
 def tiny_config(family):

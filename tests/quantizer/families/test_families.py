@@ -230,6 +230,23 @@ def test_experts_that_are_transposed_under_a_name_of_their_own_give_the_same_art
     assert inspect_model(str(published)).artifact_bytes == inspect_model(str(saved)).artifact_bytes
 
 
+def test_the_matrices_that_vllm_builds_unquantized_are_kept_under_a_new_key(tmp_path):
+    save_sample(tmp_path / "source", "mistral_large4")
+
+    manifest = quantize(tmp_path / "source", tmp_path / "out").manifest
+
+    attention = {name.split(".")[-2] for name in manifest.tensor_errors if ".attention." in name}
+    assert (attention, manifest.output_version) == ({"wq", "wo"}, 4)
+
+
+def test_a_class_is_known_under_its_makers_spelling(with_tower, tmp_path):
+    source = shutil.copytree(with_tower, tmp_path / "source")
+    edit_json(source / "config.json", architectures=["Mistral_3ForConditionalGeneration"])
+
+    assert inspect_model(str(source)).refusals == {}
+    assert {"phimoe", "kimi_k25"} <= set(generative_families(IN_VLLM))
+
+
 def test_a_family_that_vllm_loads_only_in_its_makers_quantization_is_refused_by_name(tmp_path):
     save_sample(tmp_path, "muse_spark")
 
@@ -322,6 +339,15 @@ def test_a_family_that_the_table_lacks_is_estimated_and_then_built_alike(with_to
     assert inspect_model(str(with_tower)).size_under(Scheme.W8A8) == size
     assert quantize(with_tower, tmp_path / "unlisted").manifest.files == listed.files
     assert all(name.startswith("language_model.") for name in listed.tensor_errors)
+
+
+def test_a_large_projector_is_not_taken_for_the_layers_of_such_a_family(with_tower, tmp_path, monkeypatch):
+    source = shutil.copytree(with_tower, tmp_path / "source")
+    projector = {"mm_projector.proj.0.weight": torch.ones(2048, 2048)}
+    save_file(tensors_of(source) | projector, source / "model.safetensors")
+    monkeypatch.setattr(table, "_entries", dict)
+
+    assert inspect_model(str(source)).refusals == {}
 
 
 def test_a_head_that_was_trained_apart_is_untied_under_a_tower_too(with_tower, tmp_path):

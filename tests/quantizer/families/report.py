@@ -19,7 +19,10 @@ START, END = "<!-- written by make test-families -->\n", "<!-- end -->"
 WANTED_SHARE = 0.95
 LARGEST_SHARE_OF_BYTES = 3 / 4
 # By model_type, where the default config is not of a published size. Nemotron 3 Nano has 128 experts, the default 8.
-FULL_SIZES = {"nemotron_h": {"n_routed_experts": 128}}
+FULL_SIZES = {
+    "nemotron_h": {"n_routed_experts": 128},
+    "deepseek_ocr2_text": {"mlp_layer_types": ["dense", *["sparse"] * 31]},  # Its default has none.
+}
 
 
 @dataclass

@@ -11,10 +11,7 @@ from quantizer.checkpoint.families import EMBEDDINGS, HEAD
 from quantizer.checkpoint.lora.adapted import with_adapter
 from quantizer.checkpoint.model import Model
 from quantizer.checkpoint.quantized import decoding
-from quantizer.checkpoint.repo import (
-    ADAPTER_CONFIG,
-    Repo,
-)
+from quantizer.checkpoint.repo import ADAPTER_CONFIG, Repo
 from quantizer.checkpoint.tying import has_unusual_embeddings, tied_head, untied
 from quantizer.checkpoint.weights import Weight
 from quantizer.families.stacks import with_published_stacks

@@ -9,15 +9,8 @@ from typing import Any
 
 from quantizer.checkpoint import copies, families
 from quantizer.checkpoint.lora.merged import Merged
-from quantizer.checkpoint.lora.tokenizer import (
-    TEMPLATE_FILES,
-    VOCABULARIES,
-)
-from quantizer.checkpoint.repo import (
-    MORE_TOKENIZER_FILES,
-    TOKENIZER_FILES,
-    Repo,
-)
+from quantizer.checkpoint.lora.tokenizer import TEMPLATE_FILES, VOCABULARIES
+from quantizer.checkpoint.repo import MORE_TOKENIZER_FILES, TOKENIZER_FILES, Repo
 from quantizer.checkpoint.tying import untied
 from quantizer.checkpoint.weights import Weight
 from quantizer.fixes import Fix, version_with

@@ -5,9 +5,7 @@ from typing import Any
 
 from quantizer.checkpoint import families
 from quantizer.checkpoint.families import EMBEDDINGS, HEAD
-from quantizer.checkpoint.repo import (
-    Repo,
-)
+from quantizer.checkpoint.repo import Repo
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput
 from quantizer.fixes import OUTPUT_VERSION, Fix

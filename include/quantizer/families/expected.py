@@ -15,12 +15,7 @@ from importlib.resources import files
 from string import digits
 from typing import Any, NamedTuple
 
-from quantizer.checkpoint.families import (
-    LLAMA_LIKE,
-    is_size,
-    text_config,
-    ties_embeddings,
-)
+from quantizer.checkpoint.families import LLAMA_LIKE, is_size, text_config, ties_embeddings
 from quantizer.families.family import EXPERT, Family, place_of
 from quantizer.families.table import listed_family
 

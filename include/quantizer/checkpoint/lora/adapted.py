@@ -6,16 +6,10 @@ from typing import Any
 from quantizer.checkpoint import families, loadable
 from quantizer.checkpoint.lora import adapter_config
 from quantizer.checkpoint.lora.merged import Merged
-from quantizer.checkpoint.lora.tokenizer import (
-    VOCABULARIES,
-    overriding_files_of,
-)
+from quantizer.checkpoint.lora.tokenizer import VOCABULARIES, overriding_files_of
 from quantizer.checkpoint.lora.updates import TrainedTokens
 from quantizer.checkpoint.model import Model
-from quantizer.checkpoint.repo import (
-    CONFIG,
-    Repo,
-)
+from quantizer.checkpoint.repo import CONFIG, Repo
 from quantizer.checkpoint.tying import has_unusual_embeddings, tied_head
 from quantizer.checkpoint.weights import Weight
 from quantizer.errors import BadInput

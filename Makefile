@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no
 # Without bytecode, every one of Airflow's processes starts two to three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint test-cluster test-servers test-kubernetes test-faults test-celery test-vllm test-images test-families families-table astro
+.PHONY: install demo test lint test-cluster test-servers test-kubernetes test-upgrade test-faults test-celery test-vllm test-images test-families families-table astro
 
 install: .venv/.local
 
@@ -24,10 +24,13 @@ lint: .venv/.dev
 
 # Side by side, since each leaves a core idle while it waits for Airflow or a pod.
 test-cluster: .venv/.dev .venv/.benchmarks
-	$(MAKE) --jobs 2 --output-sync=line test-servers test-kubernetes
+	$(MAKE) --jobs 2 --output-sync=line test-servers test-kubernetes test-upgrade
 
 test-servers: .venv/.dev .venv/.benchmarks
-	$(PYTEST) -m servers --numprocesses 0
+	$(PYTEST) -m servers --ignore tests/upgrade --numprocesses 0
+
+test-upgrade: .venv/.dev
+	$(PYTEST) tests/upgrade --numprocesses 0
 
 test-kubernetes: .venv/.dev .venv/.benchmarks
 	tests/on_cluster/run

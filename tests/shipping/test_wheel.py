@@ -57,6 +57,7 @@ def test_a_git_url_gives_the_same_files_as_the_wheel(wheel, tmp_path):
         assert sorted(from_git.namelist()) == sorted(built.namelist())
 
 
+@pytest.mark.servers
 def test_the_carried_example_runs_through_the_pipeline(install, tmp_path):
     local = install("local")
     settings = environment_for(tmp_path)["MODELYARD_SETTINGS"]

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from tests.shipping.installed import ROOT
 from tests.support.installations import environment_for, modelyard, processes_of, submission_file
 from tests.support.notifier import file_notifier
@@ -50,6 +52,7 @@ def test_a_run_measures_a_gpu_target_on_the_cpu_stops_the_model_and_exits_3_for_
     assert record["submission_id"] in modelyard("list", "--status", "Inactive", env=environment).stdout
 
 
+@pytest.mark.servers
 def test_a_failed_stress_check_fails_the_submission_and_leaves_no_process(tmp_path):
     impossible = {"cpu": {"stress": {"max_mean_seconds": 1e-6, "max_rounds": 2, "pause_seconds": 0}}}
     environment = environment_for(tmp_path, pools=impossible, notifiers=[file_notifier(tmp_path / "events")])
@@ -68,6 +71,7 @@ def test_a_failed_stress_check_fails_the_submission_and_leaves_no_process(tmp_pa
     assert processes_of(tmp_path) == []
 
 
+@pytest.mark.servers
 def test_ctrl_c_leaves_no_process(tmp_path):
     environment = environment_for(tmp_path)
     command = [sys.executable, "-m", "modelyard", "run", submission_file(tmp_path), "--keep"]

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.support.installations import environment_for, modelyard, processes_of, submission_file
 from tests.support.steps import FOLDER, REGISTRY, REVIEW
 
 
+@pytest.mark.servers
 def test_steps_run_on_a_submission_and_again_on_a_redeploy(tmp_path):
     environment = environment_for(tmp_path, steps=[REVIEW, REGISTRY]) | {"PYTHONPATH": str(FOLDER)}
     name = "{{ x }} $(HOME)"
